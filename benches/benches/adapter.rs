@@ -1,0 +1,3 @@
+//! The adapter benchmark.
+
+fn main() {}

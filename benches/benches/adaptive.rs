@@ -1,0 +1,3 @@
+//! The adaptive benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The http benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The leases benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The memory benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The policy benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The redis benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Exact, fast rate limiting for any executor.
+
+pub use throttlex_core::*;

@@ -1,0 +1,1 @@
+//! Real servers on loopback for ThrottleX's tests and benchmarks.

@@ -1,0 +1,3 @@
+//! The `throttlex` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The #[throttle] attribute of ThrottleX.

@@ -1,0 +1,1 @@
+//! The limit grammar and policy language of ThrottleX.
