@@ -1,0 +1,1 @@
+//! The controller of adaptive limits, as a pure state machine.

@@ -1,0 +1,158 @@
+//! Sliding windows.
+
+use std::collections::VecDeque;
+
+use super::{Fit, Standing};
+use crate::quota::{MAX_USED, Quota};
+use crate::time::Micros;
+
+/// Up to this count, every admission has an entry of its own.
+const EXACT: u64 = 1_000;
+
+/// What a sliding window has used: a log of admissions, oldest first.
+///
+/// Entries hold running totals, so that a question costs a binary search and changes nothing. Above a
+/// count of 1,000, admissions in the same thousandth of the period share the entry of the latest.
+#[derive(Clone, Debug, Default)]
+pub struct Log {
+    /// The time of the last charge.
+    pub at: Micros,
+    /// The running total before the first entry. Totals wrap, and only their differences matter.
+    before: u64,
+    entries: VecDeque<Entry>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    expires: Micros,
+    total: u64,
+}
+
+impl Log {
+    /// A log of these `(expires, cost)` entries, whose times rise.
+    pub fn from_entries(at: Micros, entries: impl IntoIterator<Item = (Micros, u64)>) -> Self {
+        let running = entries.into_iter().scan(0, |total: &mut u64, (expires, cost)| {
+            *total = total.wrapping_add(cost);
+            Some(Entry { expires, total: *total })
+        });
+        Self { at, before: 0, entries: running.collect() }
+    }
+
+    /// The `(expires, cost)` entries, oldest first.
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = (Micros, u64)> {
+        let entries = self.entries.iter().enumerate();
+        entries.map(|(index, entry)| (entry.expires, entry.total.wrapping_sub(self.total_before(index))))
+    }
+
+    /// What is in use at `now`.
+    #[inline(always)]
+    pub fn used_at(&self, now: Micros) -> u64 {
+        self.total_before(self.entries.len()).wrapping_sub(self.total_before(self.expired(now)))
+    }
+
+    /// Whether `cost`, which is within the quota's capacity, fits at `now`.
+    #[inline(always)]
+    pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
+        let room = quota.count() - cost;
+        if self.used_at(now) <= room {
+            return Fit::Now;
+        }
+        let total = self.total_before(self.entries.len());
+        let last_to_go = self.count_while(|entry| total.wrapping_sub(entry.total) > room);
+        Fit::After(self.entries[last_to_go].expires - now)
+    }
+
+    /// What is left at `now`.
+    #[inline(always)]
+    pub fn standing(&self, quota: &Quota, now: Micros) -> Standing {
+        let reset_after = self.entries.back().map_or(0, |newest| newest.expires.saturating_sub(now));
+        Standing { remaining: quota.count().saturating_sub(self.used_at(now)), reset_after }
+    }
+
+    /// Charges `amount`, whether or not it fits.
+    #[inline(always)]
+    pub fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
+        self.at = self.at.max(now);
+        while let Some(oldest) = self.entries.front().filter(|oldest| oldest.expires <= self.at) {
+            self.before = oldest.total;
+            self.entries.pop_front();
+        }
+        let total = self.total_before(self.entries.len());
+        let amount = amount.min(MAX_USED.saturating_sub(total.wrapping_sub(self.before)));
+        if amount == 0 {
+            return;
+        }
+        let entry = Entry { expires: self.at + quota.period(), total: total.wrapping_add(amount) };
+        // Debt can put more entries in a log than its count would.
+        let coarse = quota.count() > EXACT || self.entries.len() as u64 > EXACT;
+        let cell = |entry: &Entry| {
+            if coarse { entry.expires / quota.period().div_ceil(EXACT) } else { entry.expires }
+        };
+        match self.entries.back_mut() {
+            Some(newest) if cell(newest) == cell(&entry) => *newest = entry,
+            _ => {
+                if !self.has_room(now) {
+                    self.grow(quota);
+                }
+                self.entries.push_back(entry);
+            }
+        }
+    }
+
+    /// Takes up to `amount` from the entry that was charged at `since`, unless that charge has expired.
+    pub fn give_back(&mut self, quota: &Quota, now: Micros, since: Micros, amount: u64) {
+        let expires = since.saturating_add(quota.period());
+        let index = self.count_while(|entry| entry.expires < expires);
+        let Some(entry) = self.entries.get(index).filter(|_| expires > now.max(self.at)) else { return };
+        let cost = entry.total.wrapping_sub(self.total_before(index));
+        for entry in self.entries.range_mut(index..) {
+            entry.total = entry.total.wrapping_sub(amount.min(cost));
+        }
+        if amount >= cost {
+            self.entries.remove(index);
+        }
+    }
+
+    /// Moves the log back to `now`, which is before `at`.
+    pub fn rewind(&mut self, now: Micros) {
+        for entry in &mut self.entries {
+            entry.expires = entry.expires.saturating_sub(self.at - now);
+        }
+        self.at = now;
+    }
+
+    /// Whether a charge at `now` is sure to need no more memory.
+    #[inline(always)]
+    pub fn has_room(&self, now: Micros) -> bool {
+        self.entries.len() < self.entries.capacity()
+            || self.entries.front().is_some_and(|oldest| oldest.expires <= now)
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.entries.capacity() * size_of::<Entry>()
+    }
+
+    /// Grows in few steps, and no further than the count needs.
+    #[cold]
+    fn grow(&mut self, quota: &Quota) {
+        let (len, most) = (self.entries.len(), quota.count().min(EXACT + 2) as usize);
+        let capacity = if len < most { (4 * len).max(4).min(most) } else { 2 * len + 1 };
+        self.entries.reserve_exact(capacity - len);
+    }
+
+    #[inline(always)]
+    fn expired(&self, now: Micros) -> usize {
+        self.count_while(|entry| entry.expires <= now)
+    }
+
+    /// How many of the oldest entries `holds` is true of. Mostly none.
+    #[inline(always)]
+    fn count_while(&self, holds: impl Fn(&Entry) -> bool) -> usize {
+        if self.entries.front().is_some_and(&holds) { self.entries.partition_point(holds) } else { 0 }
+    }
+
+    #[inline(always)]
+    fn total_before(&self, index: usize) -> u64 {
+        self.entries.get(index.wrapping_sub(1)).map_or(self.before, |entry| entry.total)
+    }
+}

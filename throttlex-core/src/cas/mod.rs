@@ -1,0 +1,1 @@
+//! A store made of two methods over bytes: load, and compare-and-swap.

@@ -1,0 +1,88 @@
+//! Clocks, timers, and the one thread that runs them.
+
+mod background;
+mod manual;
+mod system;
+mod timers;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+pub use manual::ManualClock;
+pub use system::SystemClock;
+
+use crate::time::Micros;
+
+/// Tells the time and waits for it.
+pub trait Clock: Send + Sync + 'static {
+    /// Microseconds since the Unix epoch, below 2^62.
+    fn now(&self) -> Micros;
+
+    /// Completes once [`now`](Self::now) has reached `deadline`. It may be polled on any thread.
+    fn sleep_until(&self, deadline: Micros) -> BoxFuture<'static, ()>;
+
+    /// Runs a limiter's housekeeping, by default on ThrottleX's own thread. A simulation overrides this
+    /// to keep everything on one executor.
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        background::spawn(task);
+    }
+}
+
+impl<C: Clock + ?Sized> Clock for Arc<C> {
+    fn now(&self) -> Micros {
+        (**self).now()
+    }
+
+    fn sleep_until(&self, deadline: Micros) -> BoxFuture<'static, ()> {
+        (**self).sleep_until(deadline)
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        (**self).spawn(task);
+    }
+}
+
+/// Any clock, cheap to clone. The system clock, which is the default, is read with no virtual call.
+#[derive(Clone, Default)]
+pub struct AnyClock(Option<Arc<dyn Clock>>);
+
+impl AnyClock {
+    /// Wraps `clock`.
+    pub fn new(clock: impl Clock) -> Self {
+        let any: &dyn std::any::Any = &clock;
+        match any.downcast_ref::<Self>() {
+            Some(wrapped) => wrapped.clone(),
+            None if any.is::<SystemClock>() => Self(None),
+            None => Self(Some(Arc::new(clock))),
+        }
+    }
+
+    fn get(&self) -> &dyn Clock {
+        self.0.as_deref().unwrap_or(&SystemClock)
+    }
+}
+
+impl Clock for AnyClock {
+    #[inline(always)]
+    fn now(&self) -> Micros {
+        match &self.0 {
+            None => SystemClock.now(),
+            Some(clock) => clock.now(),
+        }
+    }
+
+    fn sleep_until(&self, deadline: Micros) -> BoxFuture<'static, ()> {
+        self.get().sleep_until(deadline)
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.get().spawn(task);
+    }
+}
+
+impl std::fmt::Debug for AnyClock {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AnyClock").field("now", &self.now()).finish()
+    }
+}

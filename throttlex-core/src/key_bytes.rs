@@ -1,0 +1,253 @@
+//! The one encoding of keys that every store uses.
+//!
+//! A key is a run of items. Each starts with a tag that is never zero and tells its length, so different
+//! keys have different bytes, even when padded with zeros. Stored state depends on these bytes: they are
+//! part of every store's format, and `docs/architecture.md` lists them.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use sha2::{Digest, Sha256};
+
+use crate::key::Key;
+
+const POSITIVE: u8 = 0x01;
+const NEGATIVE: u8 = 0x02;
+const IPV4: u8 = 0x04;
+const IPV6: u8 = 0x06;
+const WIDE_POSITIVE: u8 = 0x11;
+const WIDE_NEGATIVE: u8 = 0x12;
+const UNIT: u8 = 0x20;
+const OPEN: u8 = 0x28;
+const CLOSE: u8 = 0x29;
+const DIGEST: u8 = 0x7f;
+/// Plus the length, for up to 126 bytes.
+const TEXT: u8 = 0x80;
+const LONG_TEXT: u8 = 0xff;
+
+/// A key as stores see it: from 1 to 47 bytes. A longer key is replaced by its SHA-256 digest.
+///
+/// `Display` shows the key that it was made from, with text escaped. `Debug` does not, so that keys stay
+/// out of logs unless you ask for them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C, align(8))]
+pub struct KeyBytes {
+    bytes: [u8; Self::MAX_LEN],
+    len: u8,
+}
+
+/// Collects the parts of a [`Key`].
+pub struct KeyWriter {
+    inline: KeyBytes,
+    overflow: Option<Sha256>,
+}
+
+impl KeyBytes {
+    /// The most bytes that a key has.
+    pub const MAX_LEN: usize = 47;
+    /// The key `()`: one limit for everybody.
+    pub const UNIT: Self = Self::short(UNIT as u64, 0, 1);
+
+    /// The key whose parts `write` writes.
+    #[inline]
+    pub fn build(write: impl FnOnce(&mut KeyWriter)) -> Self {
+        let mut writer = KeyWriter { inline: Self::short(0, 0, 0), overflow: None };
+        write(&mut writer);
+        writer.finish()
+    }
+
+    /// The encoded bytes. They can be any bytes, so encode them before they go into text.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..usize::from(self.len)]
+    }
+
+    /// The whole key as two words, if it fits.
+    #[inline(always)]
+    pub fn as_words(&self) -> Option<[u64; 2]> {
+        (self.len <= 16)
+            .then(|| [u64::from_le_bytes(at(&self.bytes, 0)), u64::from_le_bytes(at(&self.bytes, 8))])
+    }
+
+    /// Builds short text from overlapping loads: a copy of unknown length would cost as much as the check.
+    #[inline(always)]
+    pub(crate) fn of_bytes(text: &[u8]) -> Self {
+        let len = text.len();
+        let tag = u64::from(TEXT) | len as u64;
+        match len {
+            8..=15 => {
+                let (head, tail) = (u64::from_le_bytes(at(text, 0)), u64::from_le_bytes(at(text, len - 8)));
+                Self::short(head << 8 | tag, tail >> (8 * (15 - len)), len as u8 + 1)
+            }
+            4..=7 => {
+                let (head, tail) = (u32::from_le_bytes(at(text, 0)), u32::from_le_bytes(at(text, len - 4)));
+                Self::short(
+                    (u64::from(head) | u64::from(tail) << (8 * (len - 4))) << 8 | tag,
+                    0,
+                    len as u8 + 1,
+                )
+            }
+            _ => Self::of_any_bytes(text),
+        }
+    }
+
+    fn of_any_bytes(text: &[u8]) -> Self {
+        Self::build(|writer| writer.bytes(text))
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_integer(negative: bool, magnitude: u64) -> Self {
+        Self::short(
+            magnitude << 8 | u64::from(if negative { NEGATIVE } else { POSITIVE }),
+            magnitude >> 56,
+            9,
+        )
+    }
+
+    #[inline]
+    pub(crate) fn of_address(address: IpAddr) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(v4) => {
+                Self::short(u64::from(u32::from_le_bytes(v4.octets())) << 8 | u64::from(IPV4), 0, 5)
+            }
+            IpAddr::V6(v6) => {
+                let network = u64::from_le_bytes(at(&v6.octets(), 0));
+                Self::short(network << 8 | u64::from(IPV6), network >> 56, 9)
+            }
+        }
+    }
+
+    #[inline(always)]
+    const fn short(low: u64, high: u64, len: u8) -> Self {
+        let mut bytes = [0; Self::MAX_LEN];
+        let (first, rest) = bytes.split_at_mut(8);
+        first.copy_from_slice(&low.to_le_bytes());
+        rest.split_at_mut(8).0.copy_from_slice(&high.to_le_bytes());
+        Self { bytes, len }
+    }
+}
+
+impl KeyWriter {
+    /// Writes text or bytes as one part.
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        if bytes.len() < usize::from(LONG_TEXT - TEXT) {
+            self.put(&[TEXT + bytes.len() as u8]);
+        } else {
+            self.put(&[LONG_TEXT]);
+            self.put(&(bytes.len() as u64).to_le_bytes());
+        }
+        self.put(bytes);
+    }
+
+    /// Writes the parts that `parts` writes as one tuple.
+    pub fn tuple(&mut self, parts: impl FnOnce(&mut Self)) {
+        self.put(&[OPEN]);
+        parts(self);
+        self.put(&[CLOSE]);
+    }
+
+    pub(crate) fn unit(&mut self) {
+        self.put(&[UNIT]);
+    }
+
+    pub(crate) fn integer(&mut self, negative: bool, magnitude: u128) {
+        if let Ok(magnitude) = u64::try_from(magnitude) {
+            self.put(KeyBytes::of_integer(negative, magnitude).as_bytes());
+        } else {
+            self.put(&[if negative { WIDE_NEGATIVE } else { WIDE_POSITIVE }]);
+            self.put(&magnitude.to_le_bytes());
+        }
+    }
+
+    pub(crate) fn address(&mut self, address: IpAddr) {
+        self.put(KeyBytes::of_address(address).as_bytes());
+    }
+
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        let len = usize::from(self.inline.len);
+        match (&mut self.overflow, self.inline.bytes.get_mut(len..len + bytes.len())) {
+            (Some(digest), _) => digest.update(bytes),
+            (None, Some(room)) => {
+                room.copy_from_slice(bytes);
+                self.inline.len += bytes.len() as u8;
+            }
+            (None, None) => {
+                self.overflow = Some(Sha256::new().chain_update(self.inline.as_bytes()).chain_update(bytes));
+            }
+        }
+    }
+
+    #[inline]
+    fn finish(self) -> KeyBytes {
+        match self.overflow {
+            Some(digest) => {
+                let mut key = KeyBytes::short(u64::from(DIGEST), 0, 33);
+                key.bytes[1..33].copy_from_slice(&digest.finalize());
+                key
+            }
+            None if self.inline.len == 0 => KeyBytes::UNIT,
+            None => self.inline,
+        }
+    }
+}
+
+impl Key for KeyBytes {
+    fn write(&self, writer: &mut KeyWriter) {
+        writer.put(self.as_bytes());
+    }
+
+    #[inline(always)]
+    fn to_key_bytes(&self) -> KeyBytes {
+        *self
+    }
+}
+
+impl fmt::Debug for KeyBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyBytes").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for KeyBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut rest, mut first) = (self.as_bytes(), true);
+        while let [tag, body @ ..] = rest {
+            if !first && *tag != CLOSE {
+                f.write_str(", ")?;
+            }
+            first = *tag == OPEN;
+            rest = &body[show_item(*tag, body, f)?..];
+        }
+        Ok(())
+    }
+}
+
+/// Prints the item that `body` starts with, and returns its length.
+fn show_item(tag: u8, body: &[u8], f: &mut fmt::Formatter<'_>) -> Result<usize, fmt::Error> {
+    let sign = if matches!(tag, NEGATIVE | WIDE_NEGATIVE) { "-" } else { "" };
+    match tag {
+        POSITIVE | NEGATIVE => write!(f, "{sign}{}", u64::from_le_bytes(at(body, 0))).map(|()| 8),
+        WIDE_POSITIVE | WIDE_NEGATIVE => write!(f, "{sign}{}", u128::from_le_bytes(at(body, 0))).map(|()| 16),
+        IPV4 => write!(f, "{}", Ipv4Addr::from(at::<4>(body, 0))).map(|()| 4),
+        IPV6 => {
+            let network = Ipv6Addr::from_bits(u128::from(u64::from_be_bytes(at(body, 0))) << 64);
+            write!(f, "{network}/64").map(|()| 8)
+        }
+        UNIT => f.write_str("()").map(|()| 0),
+        OPEN => f.write_str("(").map(|()| 0),
+        CLOSE => f.write_str(")").map(|()| 0),
+        DIGEST => write!(f, "sha256:{:016x}", u64::from_be_bytes(at(body, 0))).map(|()| 32),
+        _ => {
+            let text = &body[..usize::from(tag - TEXT)];
+            write!(f, "{}", String::from_utf8_lossy(text).escape_debug()).map(|()| text.len())
+        }
+    }
+}
+
+#[inline(always)]
+fn at<const N: usize>(bytes: &[u8], start: usize) -> [u8; N] {
+    let mut part = [0; N];
+    part.copy_from_slice(&bytes[start..start + N]);
+    part
+}

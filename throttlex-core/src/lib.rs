@@ -1,0 +1,60 @@
+//! The algorithms, the store contract and the in-memory store behind
+//! [ThrottleX](https://docs.rs/throttlex), which is the crate to depend on.
+//!
+//! With no features this is the pure half: limits, keys, and state machines in integers with time passed
+//! in. The feature `stores` adds clocks, the `Store` contract, `MemoryStore` and the compare-and-swap
+//! adapter. `testkit` adds property tests for stores.
+
+pub mod adaptive;
+pub mod algorithm;
+mod amendment;
+mod ban;
+pub mod breaker;
+mod breaker_settings;
+mod key;
+mod key_bytes;
+mod limit;
+mod name;
+mod quota;
+mod reason;
+mod record;
+mod request;
+mod tally;
+pub mod time;
+
+pub use algorithm::{Fit, Standing};
+pub use amendment::{Action, Amendment, Refund};
+pub use ban::{Ban, Bans};
+pub use breaker_settings::{BreakerError, BreakerSettings, MAX_BREAKER_WINDOW};
+pub use key::Key;
+pub use key_bytes::{KeyBytes, KeyWriter};
+pub use limit::{Adaptive, Algorithm, Cost, Limit, Period};
+pub use name::Name;
+pub use quota::{LimitError, MAX_COUNT, MAX_PERIOD, MAX_USED, Quota};
+pub use reason::{OnFailure, Reason};
+pub use record::Record;
+pub use request::{Charge, Charges, Few, Mode, Outcome, Part, Receipt, Ruling, Scope, Ticket, Verdict};
+pub use tally::Tally;
+pub use time::Micros;
+
+#[cfg(feature = "stores")]
+pub mod cas;
+#[cfg(feature = "stores")]
+mod clock;
+#[cfg(feature = "stores")]
+mod memory;
+#[cfg(feature = "stores")]
+mod store;
+#[cfg(feature = "testkit")]
+pub mod testkit;
+
+#[cfg(feature = "stores")]
+#[doc(hidden)]
+pub use memory::{EvictionListener, SpinGuard, SpinLock};
+#[cfg(feature = "stores")]
+pub use {
+    async_trait::async_trait,
+    clock::{AnyClock, Clock, ManualClock, SystemClock},
+    memory::{MemoryStats, MemoryStore},
+    store::{Place, Store, StoreError},
+};

@@ -1,0 +1,213 @@
+//! A limit as a user writes it.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::name::Name;
+use crate::quota::{LimitError, Quota};
+use crate::time::Written;
+
+/// How a limit counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+pub enum Algorithm {
+    /// Never more than the count in any span as long as the period.
+    Sliding,
+    /// At most the count in each window of the calendar.
+    Fixed,
+    /// A token bucket: a burst at once, then the rate.
+    Bucket,
+    /// A leaky bucket: evenly spaced, with no burst.
+    Leaky,
+    /// At most the count held by permits at once.
+    Concurrent,
+}
+
+/// The time over which a limit counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Period {
+    /// From 1 ms to 366 days, in whole microseconds.
+    Span(Duration),
+    /// The UTC calendar month. Only fixed windows have it.
+    Month,
+}
+
+/// What a request costs under a limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Cost {
+    /// The request's own cost, which is 1 unless given. Under a concurrency limit, always 1.
+    #[default]
+    Request,
+    /// This much, whatever the request's own cost.
+    Fixed(u64),
+    /// The request's cost of this name.
+    Named(Name),
+}
+
+/// The bounds between which a limit's count adapts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Adaptive {
+    /// The count never falls below this.
+    pub low: u64,
+    /// The count never rises above this.
+    pub high: u64,
+    /// Calls that take longer than this count as overload.
+    pub target: Option<Duration>,
+}
+
+/// One limit, such as `10/min sliding`.
+///
+/// Any values can be put in; they are checked when a limiter or a list is made of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Limit {
+    /// How it counts.
+    pub algorithm: Algorithm,
+    /// How much it admits in a period or, for concurrency, at once.
+    pub count: u64,
+    /// `None` for concurrency.
+    pub period: Option<Period>,
+    /// How much a token bucket holds, if that is not its count.
+    pub burst: Option<u64>,
+    /// What a request costs.
+    pub cost: Cost,
+    /// Set if the count adapts.
+    pub adaptive: Option<Adaptive>,
+}
+
+impl Limit {
+    /// Never more than `count` in any span as long as `period`.
+    pub fn sliding(count: u64, period: Duration) -> Self {
+        Self::new(Algorithm::Sliding, count, Some(period.into()))
+    }
+
+    /// At most `count` in each window. Windows count from the Unix epoch, whole weeks from a Monday.
+    pub fn fixed(count: u64, period: impl Into<Period>) -> Self {
+        Self::new(Algorithm::Fixed, count, Some(period.into()))
+    }
+
+    /// A token bucket that drains `count` in each `period`, and holds `count` unless given a
+    /// [`burst`](Self::burst()).
+    pub fn bucket(count: u64, period: Duration) -> Self {
+        Self::new(Algorithm::Bucket, count, Some(period.into()))
+    }
+
+    /// `count` in each `period`, evenly spaced.
+    pub fn leaky(count: u64, period: Duration) -> Self {
+        Self::new(Algorithm::Leaky, count, Some(period.into()))
+    }
+
+    /// At most `count` held at once.
+    pub fn concurrent(count: u64) -> Self {
+        Self::new(Algorithm::Concurrent, count, None)
+    }
+
+    /// A limit of any algorithm.
+    pub fn new(algorithm: Algorithm, count: u64, period: Option<Period>) -> Self {
+        Self { algorithm, count, period, burst: None, cost: Cost::Request, adaptive: None }
+    }
+
+    /// Sets how much a token bucket holds.
+    #[must_use]
+    pub fn burst(self, burst: u64) -> Self {
+        Self { burst: Some(burst), ..self }
+    }
+
+    /// Makes every request cost `cost`.
+    #[must_use]
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost: Cost::Fixed(cost), ..self }
+    }
+
+    /// Charges the request's cost of this name.
+    #[must_use]
+    pub fn cost_of(self, name: &str) -> Self {
+        Self { cost: Cost::Named(Name::new(name)), ..self }
+    }
+
+    /// Lets the count adapt between `low` and `high`.
+    #[must_use]
+    pub fn adaptive(self, low: u64, high: u64, target: Option<Duration>) -> Self {
+        Self { adaptive: Some(Adaptive { low, high, target }), ..self }
+    }
+
+    /// The numbers that a store needs, or what is wrong with the limit.
+    pub fn quota(&self) -> Result<Quota, LimitError> {
+        Quota::of(self)
+    }
+
+    /// The name of its cost, if it has one.
+    #[inline]
+    pub fn cost_name(&self) -> Option<Name> {
+        match self.cost {
+            Cost::Named(name) => Some(name),
+            Cost::Request | Cost::Fixed(_) => None,
+        }
+    }
+
+    /// Whether the two would count in the same state, and so cannot stand in one list.
+    pub fn shares_state_with(&self, other: &Self) -> bool {
+        (self.algorithm, self.period, self.cost_name()) == (other.algorithm, other.period, other.cost_name())
+    }
+}
+
+impl From<Duration> for Period {
+    fn from(span: Duration) -> Self {
+        Self::Span(span)
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Sliding => "sliding",
+            Self::Fixed => "fixed",
+            Self::Bucket => "bucket",
+            Self::Leaky => "leaky",
+            Self::Concurrent => "concurrent",
+        })
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Span(span) = self else { return f.write_str("month") };
+        let written = Written(*span).to_string();
+        f.write_str(match written.as_str() {
+            "1ms" => "ms",
+            "1s" => "s",
+            "1min" => "min",
+            "1h" => "hour",
+            "1d" => "day",
+            "7d" => "week",
+            other => other,
+        })
+    }
+}
+
+/// Prints text that the limit grammar reads back as the same limit.
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.count)?;
+        if let Some(period) = self.period {
+            write!(f, "/{period}")?;
+        }
+        match self.burst {
+            Some(burst) if self.algorithm == Algorithm::Bucket => write!(f, " burst {burst}")?,
+            Some(burst) => write!(f, " {} burst {burst}", self.algorithm)?,
+            None => write!(f, " {}", self.algorithm)?,
+        }
+        match self.cost {
+            Cost::Request => {}
+            Cost::Fixed(cost) => write!(f, " cost {cost}")?,
+            Cost::Named(name) => write!(f, " cost {name}")?,
+        }
+        if let Some(Adaptive { low, high, target }) = self.adaptive {
+            write!(f, " adaptive {low}..{high}")?;
+            if let Some(target) = target {
+                write!(f, " target {}", Written(target))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! [`MemoryStore`]: finds a key's shard, and decides under its lock.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
+
+use ahash::RandomState;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::lock::SpinLock;
+use super::locks::{Address, Locks};
+use super::shapes::Shapes;
+use super::shard::{Common, Shard};
+use super::sweep::Sweep;
+use crate::algorithm::{Fit, Standing};
+use crate::amendment::{Action, Amendment};
+use crate::clock::{AnyClock, Clock, SystemClock};
+use crate::key_bytes::KeyBytes;
+use crate::quota::Quota;
+use crate::request::{Charges, Few, Mode, Part, Receipt, Scope, Verdict};
+use crate::store::{Store, StoreError};
+use crate::time::Micros;
+
+const MOST_SHARDS: usize = 64;
+const LEAST_SHARD_BYTES: usize = 256 << 10;
+/// The most that one charge allocates, which is a full sliding log.
+const MOST_GROWTH: usize = 32 << 10;
+
+/// The in-process store, and the default. Clones share their state.
+///
+/// It forgets spent state as a by-product of use, and keeps within a byte budget. At the budget it evicts
+/// the keys that have used least, and only keys that have used at most half of every limit, are not banned
+/// and hold no slots. If there are none, a request that needs more memory is denied with
+/// `store_unavailable`.
+#[derive(Clone)]
+pub struct MemoryStore(Arc<Inner>);
+
+/// How full a [`MemoryStore`] is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// How many keys it holds, a key counting once for each rule.
+    pub keys: usize,
+    /// The bytes that they take.
+    pub bytes: usize,
+    /// How many keys it has evicted since it was made.
+    pub evictions: u64,
+}
+
+/// Hears how many keys a [`MemoryStore`] has just evicted.
+pub type EvictionListener = dyn Fn(u64) + Send + Sync;
+
+#[repr(C)]
+struct Inner {
+    shards: Box<[SpinLock<Shard>]>,
+    clock: OnceLock<AnyClock>,
+    common: Common,
+    sweep: Sweep,
+    evictions: AtomicU64,
+    listeners: Mutex<Vec<Weak<EvictionListener>>>,
+}
+
+impl MemoryStore {
+    /// The default byte budget: 256 MiB.
+    pub const DEFAULT_BUDGET: usize = 256 << 20;
+
+    /// A store with the default budget.
+    pub fn new() -> Self {
+        Self::with_budget(Self::DEFAULT_BUDGET)
+    }
+
+    /// A store whose keys take at most `bytes`. It allocates only what it needs.
+    pub fn with_budget(bytes: usize) -> Self {
+        let shards = 1 << (bytes / LEAST_SHARD_BYTES).clamp(1, MOST_SHARDS).ilog2();
+        // One more share is for the second table that a shard has while it resizes.
+        let share = bytes / (shards + 1);
+        // Calibrates the clock now rather than in the first check.
+        SystemClock.now();
+        Self(Arc::new(Inner {
+            shards: (0..shards).map(|_| SpinLock::default()).collect(),
+            clock: OnceLock::new(),
+            common: Common {
+                hasher: RandomState::new(),
+                budget: share - MOST_GROWTH.min(share / 4),
+                shapes: Shapes::new(),
+            },
+            sweep: Sweep::default(),
+            evictions: AtomicU64::new(0),
+            listeners: Mutex::default(),
+        }))
+    }
+
+    /// Decides by `clock`, unless it has been given one before. A limiter gives its own clock to a store
+    /// that has none. The default is the system clock.
+    #[must_use]
+    pub fn clock(self, clock: impl Clock) -> Self {
+        self.0.clock.get_or_init(|| AnyClock::new(clock));
+        self
+    }
+
+    /// How full it is.
+    pub fn stats(&self) -> MemoryStats {
+        let empty = MemoryStats { evictions: self.0.evictions.load(Relaxed), ..MemoryStats::default() };
+        self.0.shards.iter().map(SpinLock::lock).fold(empty, |sum, shard| MemoryStats {
+            keys: sum.keys + shard.table.len(),
+            bytes: sum.bytes + shard.bytes(),
+            ..sum
+        })
+    }
+
+    /// Tells `listener` of evictions for as long as it lives.
+    #[doc(hidden)]
+    pub fn listen(&self, listener: Weak<EvictionListener>) {
+        let mut listeners = self.0.listeners.lock();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(listener);
+    }
+
+    /// The short way to check one rate limit with no cost name, for a key that the store knows and that is
+    /// not banned. `None` means that nothing was done, and [`decide_here`](Self::decide_here) has to.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn check(&self, scope: &Scope, key: &KeyBytes, quota: &Quota, cost: u64) -> Option<(Fit, Standing)> {
+        if cost.wrapping_sub(1) >= quota.capacity() {
+            return None;
+        }
+        let inner = &*self.0;
+        let Address { id, hash, shard } = inner.address(scope, key);
+        // Read outside the lock. A reading that is a little old finds time standing still.
+        let now = inner.now();
+        inner.sweep(now);
+        let mut shard = inner.shards[shard].lock();
+        shard.table.find_mut(hash, |entry| entry.id == id)?.state.check(
+            &inner.common.shapes,
+            quota,
+            now,
+            cost,
+        )
+    }
+
+    /// As [`Store::decide`], with no future.
+    #[doc(hidden)]
+    pub fn decide_here(&self, mode: Mode, parts: &[Part]) -> Result<Verdict, StoreError> {
+        let inner = &*self.0;
+        let addresses: Few<Address> =
+            parts.iter().map(|part| inner.address(&part.scope, &part.key)).collect();
+        inner.locked(&addresses, |locks, now| locks.decide(&inner.common, mode, parts, &addresses, now))
+    }
+
+    /// As [`Store::amend`], with no future.
+    #[doc(hidden)]
+    pub fn amend_here(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
+        let (common, action) = (&self.0.common, &amendment.action);
+        let at = self.0.address(&amendment.scope, &amendment.key);
+        self.0.locked(&[at], |locks, now| {
+            let shard = locks.shard(&at);
+            let known = shard.state(at.hash, at.id).is_some();
+            // A known key is always charged and blocked: refusing that would let it escape its limit.
+            if matches!(action, Action::Add { .. } | Action::Block(_))
+                && !shard.has_room(common, usize::from(!known))
+                && !shard.make_room(common, 1, now)
+                && !known
+            {
+                return Err(StoreError::NoRoom);
+            }
+            Ok(shard.update(common, at.hash, at.id, |record| record.amend(action, now)))
+        })
+    }
+}
+
+impl Inner {
+    #[inline(always)]
+    fn now(&self) -> Micros {
+        self.clock.get().map_or_else(|| SystemClock.now(), Clock::now)
+    }
+
+    #[inline(always)]
+    fn address(&self, scope: &Scope, key: &KeyBytes) -> Address {
+        let id = scope.mask(key);
+        let hash = self.common.hash(id);
+        // The table uses the lowest and the highest bits.
+        Address { id, hash, shard: (hash >> 40) as usize & (self.shards.len() - 1) }
+    }
+
+    #[inline(always)]
+    fn sweep(&self, now: Micros) {
+        if self.sweep.is_due(now) {
+            self.sweep.step(&self.shards, &self.common, now);
+        }
+    }
+
+    /// Runs `work` with the shards locked, and then does what must wait until they are not.
+    #[inline]
+    fn locked<R>(&self, addresses: &[Address], work: impl FnOnce(&mut Locks<'_>, Micros) -> R) -> R {
+        let mut locks = Locks::take(&self.shards, addresses);
+        let now = self.now();
+        let result = work(&mut locks, now);
+        let evicted = locks.release();
+        if evicted > 0 {
+            self.report(evicted);
+        }
+        self.sweep(now);
+        result
+    }
+
+    #[cold]
+    fn report(&self, evicted: u64) {
+        self.evictions.fetch_add(evicted, Relaxed);
+        let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
+        listeners.iter().for_each(|listener| listener(evicted));
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
+        self.decide_here(charges.mode, &charges.parts)
+    }
+
+    async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
+        self.amend_here(amendment)
+    }
+
+    fn decide_now(&self, charges: &Charges) -> Option<Result<Verdict, StoreError>> {
+        Some(self.decide_here(charges.mode, &charges.parts))
+    }
+
+    fn as_memory(&self) -> Option<&MemoryStore> {
+        Some(self)
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MemoryStore").field(&self.stats()).finish()
+    }
+}

@@ -1,0 +1,182 @@
+//! A limit's numbers, checked against the stated bounds.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::limit::{Adaptive, Algorithm, Cost, Limit, Period};
+use crate::time::{CENTURY, DAY, MILLISECOND, Micros};
+
+/// The largest count, burst or cost: 10^15.
+pub const MAX_COUNT: u64 = 1_000_000_000_000_000;
+/// Where debt stops growing: 4 x 10^15.
+pub const MAX_USED: u64 = 4 * MAX_COUNT;
+/// The longest period: 366 days.
+pub const MAX_PERIOD: Micros = 366 * DAY;
+
+/// Why a [`Limit`] cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message is its variant's documentation")]
+pub enum LimitError {
+    #[error("the count is above the bound of 10^15")]
+    CountTooLarge,
+    #[error("the burst is above the bound of 10^15")]
+    BurstTooLarge,
+    #[error("the cost is above the bound of 10^15")]
+    CostTooLarge,
+    #[error("a rate needs a period")]
+    NoPeriod,
+    #[error("a concurrency limit has no period")]
+    PeriodOnConcurrent,
+    #[error("the period is zero")]
+    ZeroPeriod,
+    #[error("the period is below the bound of 1 ms")]
+    PeriodTooShort,
+    #[error("the period is above the bound of 366 days")]
+    PeriodTooLong,
+    #[error("the period is not a whole number of microseconds")]
+    PeriodNotWhole,
+    #[error("only fixed windows have calendar months")]
+    MonthNotFixed,
+    #[error("a burst belongs to a token bucket")]
+    BurstNotBucket,
+    #[error("a burst of 0 admits nothing")]
+    ZeroBurst,
+    #[error("a bucket with a count of 0 never refills")]
+    NeverRefills,
+    #[error("the burst takes over 100 years to drain")]
+    DrainsTooSlowly,
+    #[error("adaptive bounds start at 1 or more, and the count lies between them")]
+    AdaptiveBounds,
+    #[error("the adaptive target is zero")]
+    ZeroTarget,
+}
+
+/// The algorithm and numbers of a valid limit: all that a state machine needs to know of it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Quota {
+    count: u64,
+    capacity: u64,
+    /// The period above the algorithm's three bits, so that one comparison tells whose state it is.
+    shape: u64,
+}
+
+impl Quota {
+    pub(crate) fn of(limit: &Limit) -> Result<Self, LimitError> {
+        let Limit { algorithm, count, burst, .. } = *limit;
+        require(count <= MAX_COUNT, LimitError::CountTooLarge)?;
+        require(!matches!(limit.cost, Cost::Fixed(cost) if cost > MAX_COUNT), LimitError::CostTooLarge)?;
+        let period = period_of(limit)?;
+        let mut slowest = count;
+        if let Some(Adaptive { low, high, target }) = limit.adaptive {
+            require(high <= MAX_COUNT, LimitError::CountTooLarge)?;
+            require(1 <= low && low <= count && count <= high, LimitError::AdaptiveBounds)?;
+            require(target != Some(Duration::ZERO), LimitError::ZeroTarget)?;
+            slowest = low;
+        }
+        if let Some(burst) = burst {
+            require(algorithm == Algorithm::Bucket, LimitError::BurstNotBucket)?;
+            require(burst <= MAX_COUNT, LimitError::BurstTooLarge)?;
+            require(burst > 0, LimitError::ZeroBurst)?;
+            require(count > 0, LimitError::NeverRefills)?;
+            let drains = u128::from(burst) * u128::from(period) <= u128::from(slowest) * u128::from(CENTURY);
+            require(drains, LimitError::DrainsTooSlowly)?;
+        }
+        Ok(Self { count, capacity: burst.unwrap_or(count), shape: period << 3 | algorithm as u64 })
+    }
+
+    /// How it counts.
+    #[inline]
+    pub fn algorithm(&self) -> Algorithm {
+        match self.shape & 7 {
+            0 => Algorithm::Sliding,
+            1 => Algorithm::Fixed,
+            2 => Algorithm::Bucket,
+            3 => Algorithm::Leaky,
+            _ => Algorithm::Concurrent,
+        }
+    }
+
+    /// How much it admits in a period or, for concurrency, at once.
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The largest cost that can ever pass: a token bucket's burst, otherwise the count.
+    #[inline]
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    /// The period, or 0 for concurrency and for the calendar month.
+    #[inline]
+    pub fn period(&self) -> Micros {
+        self.shape >> 3
+    }
+
+    /// Whether the two have one algorithm and period, and so count in the same state.
+    #[inline]
+    pub fn same_shape(&self, other: &Self) -> bool {
+        self.shape == other.shape
+    }
+
+    /// One of `nodes` equal shares: count and burst divided, rounded up.
+    #[must_use]
+    #[inline]
+    pub fn share(&self, nodes: u64) -> Self {
+        let nodes = nodes.max(1);
+        Self { count: self.count.div_ceil(nodes), capacity: self.capacity.div_ceil(nodes), ..*self }
+    }
+
+    /// A limit with these numbers.
+    pub fn limit(&self) -> Limit {
+        let period = match (self.algorithm(), self.period()) {
+            (Algorithm::Concurrent, _) => None,
+            (_, 0) => Some(Period::Month),
+            (_, span) => Some(Duration::from_micros(span).into()),
+        };
+        let burst = (self.capacity != self.count).then_some(self.capacity);
+        Limit { burst, ..Limit::new(self.algorithm(), self.count, period) }
+    }
+
+    /// The quota as three words, for keeping it in atomics.
+    #[doc(hidden)]
+    #[inline]
+    pub fn to_words(self) -> [u64; 3] {
+        [self.count, self.capacity, self.shape]
+    }
+
+    /// Undoes [`to_words`](Self::to_words). Checks nothing, so it is not for stored bytes.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_words([count, capacity, shape]: [u64; 3]) -> Self {
+        Self { count, capacity, shape }
+    }
+}
+
+impl fmt::Debug for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.limit(), f)
+    }
+}
+
+fn period_of(limit: &Limit) -> Result<Micros, LimitError> {
+    match (limit.algorithm, limit.period) {
+        (Algorithm::Concurrent, None) | (Algorithm::Fixed, Some(Period::Month)) => Ok(0),
+        (Algorithm::Concurrent, Some(_)) => Err(LimitError::PeriodOnConcurrent),
+        (_, None) => Err(LimitError::NoPeriod),
+        (_, Some(Period::Month)) => Err(LimitError::MonthNotFixed),
+        (_, Some(Period::Span(span))) => {
+            require(!span.is_zero(), LimitError::ZeroPeriod)?;
+            require(span >= Duration::from_micros(MILLISECOND), LimitError::PeriodTooShort)?;
+            require(span <= Duration::from_micros(MAX_PERIOD), LimitError::PeriodTooLong)?;
+            require(span.subsec_nanos().is_multiple_of(1_000), LimitError::PeriodNotWhole)?;
+            Ok(span.as_micros() as Micros)
+        }
+    }
+}
+
+fn require(holds: bool, otherwise: LimitError) -> Result<(), LimitError> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}

@@ -1,0 +1,201 @@
+//! Everything that is known about one key under one rule.
+
+use smallvec::SmallVec;
+
+use crate::algorithm::{Fit, Usage};
+use crate::amendment::{Action, Refund};
+use crate::ban::Bans;
+use crate::limit::Algorithm;
+use crate::request::{Charge, Few, Mode, Outcome, Part, Receipt, Ruling, Ticket, Verdict};
+use crate::tally::Tally;
+use crate::time::Micros;
+
+/// The state of one rule and key: its usage of each limit, and its bans.
+///
+/// This is the reference for what a store does. To decide one part, call [`decide`](Self::decide). To
+/// decide several at once, [`judge`](Self::judge) each, and then [`conclude`](Self::conclude) each.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    /// One for each limit that has been charged.
+    pub tallies: SmallVec<[Tally; 1]>,
+    /// Boxed, as few keys have any.
+    pub bans: Option<Box<Bans>>,
+}
+
+impl Record {
+    /// Decides a request that has only this part.
+    pub fn decide(&mut self, part: &Part, mode: Mode, now: Micros) -> Ruling {
+        let mut copy = (mode == Mode::Peek).then(|| self.clone());
+        let record = copy.as_mut().unwrap_or(self);
+        let mut ruling = record.judge(part, now);
+        let admitted = ruling.admits();
+        record.conclude(part, mode, now, admitted, &mut ruling);
+        ruling
+    }
+
+    /// Decides a request with one part for each record. For [`Mode::Peek`], call it on copies.
+    pub fn decide_all(records: &mut [Self], parts: &[Part], mode: Mode, now: Micros) -> Verdict {
+        let mut verdict: Verdict =
+            records.iter_mut().zip(parts).map(|(record, part)| record.judge(part, now)).collect();
+        let admitted = verdict.iter().all(Ruling::admits);
+        for ((record, part), ruling) in records.iter_mut().zip(parts).zip(&mut verdict) {
+            record.conclude(part, mode, now, admitted, ruling);
+        }
+        verdict
+    }
+
+    /// Says whether the part fits, and charges nothing. For [`Mode::Peek`], call it on a copy: it brings
+    /// the state in line with a changed limit or a clock that has stepped back.
+    pub fn judge(&mut self, part: &Part, now: Micros) -> Ruling {
+        let mut ruling = Ruling { banned_for: self.banned_for(now), outcomes: Few::new() };
+        for charge in &part.charges {
+            let judge = |tally: &mut Tally| {
+                tally.present(&charge.quota, now);
+                let (fit, standing) =
+                    (tally.fit(&charge.quota, now, charge.cost), tally.standing(&charge.quota, now));
+                Outcome { fit, standing, ..Outcome::default() }
+            };
+            ruling.outcomes.push(match self.position(charge) {
+                Some(index) => judge(&mut self.tallies[index]),
+                None => judge(&mut Tally::new(charge.quota, charge.cost_name)),
+            });
+        }
+        ruling
+    }
+
+    /// Charges a judged part if every part of its request is `admitted`, or else starts the ban that it
+    /// has earned. Completes the ruling.
+    pub fn conclude(&mut self, part: &Part, mode: Mode, now: Micros, admitted: bool, ruling: &mut Ruling) {
+        if admitted && mode != Mode::Denied {
+            for (charge, outcome) in part.charges.iter().zip(&mut ruling.outcomes) {
+                self.charge(charge, mode, now, outcome);
+            }
+            if self.tallies.len() > part.charges.len() || self.bans.is_some() {
+                self.forget_spent(now);
+            }
+        } else if let Some(length) = part.ban
+            && mode != Mode::Peek
+            && ruling.banned_for == 0
+            && ruling.outcomes.iter().any(|outcome| matches!(outcome.fit, Fit::After(_)))
+        {
+            self.bans.get_or_insert_default().earned.lengthen(now, length);
+            ruling.banned_for = length;
+        }
+    }
+
+    /// Applies an amendment's action. Only [`Action::Add`] gives receipts.
+    pub fn amend(&mut self, action: &Action, now: Micros) -> Few<Receipt> {
+        let mut receipts = Few::new();
+        match action {
+            Action::Add { ticket, charges } => {
+                receipts.extend(charges.iter().map(|charge| self.add(charge, *ticket, now)));
+            }
+            Action::GiveBack(refunds) => self.give_back(refunds, now),
+            Action::Undo { ticket, refunds } => {
+                self.give_back(refunds, now);
+                self.release(*ticket);
+                if let Some(bans) = &mut self.bans {
+                    bans.earned = Default::default();
+                }
+            }
+            Action::Release(ticket) => self.release(*ticket),
+            Action::Renew { ticket, ttl } => {
+                for tally in self.tallies.iter_mut().filter(|tally| matches!(tally.usage, Usage::Slots(_))) {
+                    tally.follow_clock(now);
+                    if let Usage::Slots(slots) = &mut tally.usage {
+                        slots.renew(now, *ticket, *ttl);
+                    }
+                }
+            }
+            Action::Block(length) => {
+                self.banned_for(now);
+                self.bans.get_or_insert_default().blocked.lengthen(now, *length);
+            }
+            Action::Unblock => self.bans = None,
+            Action::Reset => *self = Self::default(),
+        }
+        self.forget_spent(now);
+        receipts
+    }
+
+    /// The time from `now` until the record is the same as none, which is its TTL. 0 if it already is.
+    pub fn ttl(&self, now: Micros) -> Micros {
+        let tallies = self.tallies.iter().map(|tally| tally.usage.ttl(&tally.quota, now));
+        tallies.chain(self.bans.iter().map(|bans| bans.left(now))).max().unwrap_or(0)
+    }
+
+    /// Whether the record is the same as none at `now`.
+    pub fn is_spent(&self, now: Micros) -> bool {
+        self.bans.as_ref().is_none_or(|bans| bans.left(now) == 0)
+            && self.tallies.iter().all(|tally| tally.is_spent(now))
+    }
+
+    /// Where the tally of a charge's limit is.
+    #[inline]
+    pub(crate) fn position(&self, charge: &Charge) -> Option<usize> {
+        self.tallies.iter().position(|tally| tally.counts(&charge.quota, charge.cost_name))
+    }
+
+    fn banned_for(&mut self, now: Micros) -> Micros {
+        self.bans.as_mut().map_or(0, |bans| {
+            bans.follow_clock(now);
+            bans.left(now)
+        })
+    }
+
+    fn charge(&mut self, charge: &Charge, mode: Mode, now: Micros, outcome: &mut Outcome) {
+        let hold = if let Mode::Hold { ticket, ttl } = mode { Some((ticket, ttl)) } else { None };
+        let amount = charge.cost.max(charge.up_to.min(outcome.standing.remaining / 10));
+        if amount == 0 || (hold.is_none() && charge.quota.algorithm() == Algorithm::Concurrent) {
+            return;
+        }
+        let tally = self.tally(charge);
+        match (&mut tally.usage, hold) {
+            (Usage::Slots(slots), Some((ticket, ttl))) => slots.hold(now, ticket, amount, ttl),
+            _ => outcome.receipt = tally.add(now, amount, hold.map(|(ticket, _)| ticket)),
+        }
+        outcome.taken = amount;
+        outcome.standing = tally.standing(&charge.quota, now);
+    }
+
+    fn add(&mut self, charge: &Charge, ticket: Ticket, now: Micros) -> Receipt {
+        if charge.cost == 0 || charge.quota.algorithm() == Algorithm::Concurrent {
+            return Receipt::default();
+        }
+        let tally = self.tally(charge);
+        tally.present(&charge.quota, now);
+        tally.add(now, charge.cost, Some(ticket))
+    }
+
+    fn tally(&mut self, charge: &Charge) -> &mut Tally {
+        let index = self.position(charge).unwrap_or_else(|| {
+            self.tallies.reserve_exact(1);
+            self.tallies.push(Tally::new(charge.quota, charge.cost_name));
+            self.tallies.len() - 1
+        });
+        &mut self.tallies[index]
+    }
+
+    fn give_back(&mut self, refunds: &[Refund], now: Micros) {
+        for refund in refunds {
+            if let Some(tally) =
+                self.tallies.iter_mut().find(|tally| tally.counts(&refund.quota, refund.cost_name))
+            {
+                tally.give_back(refund, now);
+            }
+        }
+    }
+
+    fn release(&mut self, ticket: Ticket) {
+        for tally in &mut self.tallies {
+            if let Usage::Slots(slots) = &mut tally.usage {
+                slots.release(ticket);
+            }
+        }
+    }
+
+    fn forget_spent(&mut self, now: Micros) {
+        self.tallies.retain(|tally| !tally.is_spent(now));
+        self.bans.take_if(|bans| bans.left(now) == 0);
+    }
+}
