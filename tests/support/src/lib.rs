@@ -1,1 +1,18 @@
 //! Real servers on loopback for ThrottleX's tests and benchmarks.
+//!
+//! Everything here listens on a free port of 127.0.0.1, blocks until it is ready, panics if it cannot get
+//! there, and stops when dropped. The server program is `redis-server`, or what `REDIS_SERVER` names.
+
+mod cluster;
+mod patience;
+mod port;
+mod proxy;
+mod sentinel;
+mod server;
+
+pub use cluster::Cluster;
+pub use patience::wait_until;
+pub use port::Port;
+pub use proxy::Proxy;
+pub use sentinel::Sentinel;
+pub use server::Redis;
