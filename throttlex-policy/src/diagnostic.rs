@@ -1,0 +1,135 @@
+//! One mistake or warning, and how it is shown.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// How many characters of a long line are shown before a mistake, within it, and after it.
+const CONTEXT: usize = 100;
+
+/// One mistake or warning: its cause, its place and, where there is one, a suggestion.
+///
+/// `Display` draws the line with the text underlined. Control characters are shown as escapes, there and
+/// in [`message`](Self::message) and [`help`](Self::help), so all three are safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    message: String,
+    help: Option<String>,
+    place: Option<Place>,
+    warning: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Place {
+    file: Option<String>,
+    span: Range<usize>,
+    line: usize,
+    column: usize,
+    excerpt: String,
+    underlined: Range<usize>,
+}
+
+impl Diagnostic {
+    /// The cause.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to write instead.
+    pub fn help(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+
+    /// The bytes of the parsed text that are at fault. The range is empty where something is missing.
+    pub fn span(&self) -> Option<Range<usize>> {
+        self.place.as_ref().map(|place| place.span.clone())
+    }
+
+    /// The line on which the span starts, counted from 1.
+    pub fn line(&self) -> Option<usize> {
+        self.place.as_ref().map(|place| place.line)
+    }
+
+    /// The character of that line at which the span starts, counted from 1.
+    pub fn column(&self) -> Option<usize> {
+        self.place.as_ref().map(|place| place.column)
+    }
+
+    pub(crate) fn new(message: &str, help: Option<&str>) -> Self {
+        Self { message: printable(message), help: help.map(printable), place: None, warning: false }
+    }
+
+    pub(crate) fn into_warning(self) -> Self {
+        Self { warning: true, ..self }
+    }
+
+    pub(crate) fn at(self, file: Option<&str>, text: &str, span: Range<usize>) -> Self {
+        let (before, after) = text.split_at(span.start);
+        let head = before.rsplit(['\n', '\r']).next().unwrap_or_default().trim_start_matches('\u{feff}');
+        let rest = after.split(['\n', '\r']).next().unwrap_or_default();
+        let (marked, tail) = rest.split_at(span.len().min(rest.len()));
+
+        let shown_from = head.char_indices().nth_back(CONTEXT).map_or(0, |(at, _)| at);
+        let mut excerpt = String::from(if shown_from > 0 { "..." } else { "" });
+        excerpt += &printable(&head[shown_from..]);
+        let start = excerpt.len();
+        excerpt += &printable(&shortened(marked, CONTEXT));
+        let underlined = start..excerpt.len();
+        excerpt += &printable(&shortened(tail, CONTEXT));
+
+        let (line, column) = (line_at(text, span.start), head.chars().count() + 1);
+        let place = Place { file: file.map(printable), span, line, column, excerpt, underlined };
+        Self { place: Some(place), ..self }
+    }
+
+    pub(crate) fn render(&self, with_level: bool) -> String {
+        let level = if self.warning { Level::WARNING } else { Level::ERROR };
+        let level = if with_level { level } else { level.no_name() };
+        let mut group = Group::with_title(level.primary_title(&self.message));
+        if let Some(Place { file, line, column, excerpt, underlined, .. }) = &self.place {
+            // The renderer would count the column in the excerpt, where escapes and cuts have moved it.
+            if let Some(file) = file {
+                group = group.element(annotate_snippets::Origin::path(file).line(*line).char_column(*column));
+            }
+            let underline = AnnotationKind::Primary.span(underlined.clone());
+            group = group.element(Snippet::source(excerpt).line_start(*line).annotation(underline));
+        }
+        let help = self.help.iter().map(|help| Level::HELP.message(help));
+        Renderer::plain().render(&[group.elements(help)])
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(true))
+    }
+}
+
+/// The line, counted from 1, that holds the byte at `offset`. LF, CRLF and CR each end a line.
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    let bytes = text.as_bytes();
+    let ends_line =
+        |at: &usize| bytes[*at] == b'\n' || bytes[*at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
+    (0..offset).filter(ends_line).count() + 1
+}
+
+/// `text`, cut after `most` characters.
+pub(crate) fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// `text` with whatever a terminal would obey or hide written as an escape.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        match letter {
+            '"' | '\'' | '\\' | '\t' => shown.push(letter),
+            _ => shown.extend(letter.escape_debug()),
+        }
+    }
+    shown
+}

@@ -1,0 +1,108 @@
+//! A checked list of limits.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use throttlex_core::{Limit, Quota};
+
+use crate::error::Error;
+
+/// A list of limits that must all pass, such as `10/s burst 20, 1000/day fixed`.
+///
+/// Every limit in it is valid, and no two count in the same state. The empty list, which is the default, is
+/// written `unlimited`. Clones share the list. With the feature `serde` it is read and written as text.
+///
+/// ```
+/// use throttlex_policy::Limits;
+///
+/// let limits: Limits = "10 requests per second, 90k/min cost tokens".parse()?;
+/// assert_eq!(limits.to_string(), "10/s sliding, 90000/min sliding cost tokens");
+/// # Ok::<(), throttlex_policy::Error>(())
+/// ```
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Limits(Arc<[(Limit, Quota)]>);
+
+impl Limits {
+    /// Makes a list of typed limits.
+    ///
+    /// # Errors
+    ///
+    /// If a limit is invalid, or two agree in algorithm, period and cost name.
+    pub fn new(limits: impl IntoIterator<Item = Limit>) -> Result<Self, Error> {
+        let check = |limit: Limit| match limit.quota() {
+            Ok(quota) => Ok((limit, quota)),
+            Err(cause) => Err(Error::new(format!("`{limit}`: {cause}"))),
+        };
+        let list = Self(limits.into_iter().map(check).collect::<Result<_, _>>()?);
+        match list.repeat() {
+            Some((first, second)) => Err(Error::new(list.describe_repeat(first, second))),
+            None => Ok(list),
+        }
+    }
+
+    /// Each limit with its checked numbers, in written order.
+    #[inline]
+    pub fn entries(&self) -> &[(Limit, Quota)] {
+        &self.0
+    }
+
+    /// The limits in written order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Limit> + Clone {
+        self.0.iter().map(|(limit, _)| limit)
+    }
+
+    /// The caller goes on to look for a [`repeat`](Self::repeat).
+    pub(crate) fn of(entries: impl Iterator<Item = (Limit, Quota)>) -> Self {
+        Self(entries.collect())
+    }
+
+    /// The positions of the first two limits that would count in the same state.
+    pub(crate) fn repeat(&self) -> Option<(usize, usize)> {
+        if self.0.len() < 2 {
+            return None;
+        }
+        let mut seen = HashMap::new();
+        self.iter().enumerate().find_map(|(second, limit)| {
+            let first = seen.insert((limit.algorithm, limit.period, limit.cost_name()), second)?;
+            Some((first, second))
+        })
+    }
+
+    pub(crate) fn describe_repeat(&self, first: usize, second: usize) -> String {
+        format!("the same limit twice: `{}` and `{}` count the same thing", self.0[first].0, self.0[second].0)
+    }
+}
+
+impl FromStr for Limits {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        crate::parse::limits(text)
+    }
+}
+
+impl TryFrom<Limit> for Limits {
+    type Error = Error;
+
+    fn try_from(limit: Limit) -> Result<Self, Error> {
+        Self::new([limit])
+    }
+}
+
+/// Prints text that parses to an equal list.
+impl fmt::Display for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut limits = self.iter();
+        let Some(first) = limits.next() else { return f.write_str("unlimited") };
+        write!(f, "{first}")?;
+        limits.try_for_each(|limit| write!(f, ", {limit}"))
+    }
+}
+
+impl fmt::Debug for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Limits({self})")
+    }
+}

@@ -1,0 +1,146 @@
+//! Lengths of time: `min`, `30 seconds`, `1h30m`, `month`.
+
+use std::time::Duration;
+
+use nom::Parser;
+use nom::bytes::complete::take_while1;
+use nom::character::complete::char;
+use throttlex_core::Period;
+use throttlex_core::time::{CENTURY, DAY, MILLISECOND, Micros, SECOND};
+
+use super::number::{Amount, decimal, digits, misplaced_comma};
+use super::token::{Parsed, between, meaning, require, spaces, spellings};
+use crate::fault::{Fault, quoted};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Span(Micros),
+    Month,
+    Year,
+}
+
+const UNITS: &[(&[&str], Unit)] = &[
+    (&["second", "seconds", "sec", "secs", "s"], Unit::Span(SECOND)),
+    (&["minute", "minutes", "min", "mins", "m"], Unit::Span(60 * SECOND)),
+    (&["hour", "hours", "hr", "hrs", "h"], Unit::Span(3_600 * SECOND)),
+    (&["day", "days", "d"], Unit::Span(DAY)),
+    (&["week", "weeks", "wk", "w"], Unit::Span(7 * DAY)),
+    (&["millisecond", "milliseconds", "msec", "ms"], Unit::Span(MILLISECOND)),
+    (&["microsecond", "microseconds", "us", "µs", "μs"], Unit::Span(1)),
+    (&["month", "months", "mo"], Unit::Month),
+    (&["year", "years", "yr", "y"], Unit::Year),
+];
+
+/// What follows the `/` of a rate, where a unit alone means one of it.
+pub(super) fn period(input: &str) -> Parsed<'_, Period> {
+    match letters(input) {
+        Ok((rest, word)) => Ok((rest, part(word, Amount::ONE, unit(word)?)?)),
+        Err(_) => require(input, "a period such as `min` or `30s`", |input| parts(input, "period")),
+    }
+}
+
+/// A length of time up to 100 years, perhaps zero.
+pub(super) fn duration(input: &str) -> Parsed<'_, Duration> {
+    let (rest, length) = require(input, "a duration such as `30s`", |input| parts(input, "duration"))?;
+    let at = between(input, rest);
+    match length {
+        Period::Month => Fault::new(at, "months differ in length").help("write `30d`").stop(),
+        Period::Span(span) if span > Duration::from_micros(CENTURY) => {
+            Fault::new(at, "the duration is above the bound of 100 years").stop()
+        }
+        Period::Span(span) => Ok((rest, span)),
+    }
+}
+
+/// The duration after the word `of`, which makes no sense with a zero.
+pub(super) fn positive_duration<'a>(input: &'a str, of: &str) -> Parsed<'a, Duration> {
+    let (rest, length) = duration(input)?;
+    if length.is_zero() {
+        return Fault::new(between(input, rest), format!("the `{of}` time is zero")).stop();
+    }
+    Ok((rest, length))
+}
+
+pub(super) fn is_unit(word: &str) -> bool {
+    meaning(UNITS, word).is_some()
+}
+
+/// Numbers with units, from the largest unit down.
+fn parts<'a>(input: &'a str, what: &str) -> Parsed<'a, Period> {
+    let (mut next, mut total, mut larger) = (input, Duration::ZERO, Micros::MAX);
+    loop {
+        let (after, amount) = decimal(next)?;
+        let Ok((rest, word)) = letters(spaces(after)) else { return no_unit(next, after, what).stop() };
+        let unit = match unit(word) {
+            Err(_) if spaces(after).len() < after.len() && is_option(word) => {
+                return no_unit(next, after, what).stop();
+            }
+            other => other?,
+        };
+        let at = between(next, rest);
+        match (part(at, amount, unit)?, unit) {
+            (Period::Span(span), Unit::Span(size)) if size < larger => (total, larger) = (total + span, size),
+            (Period::Month, _) if larger == Micros::MAX => return Ok((rest, Period::Month)),
+            _ => return Fault::new(at, "units go from the largest to the smallest, as in `1h30m`").stop(),
+        }
+        next = spaces(rest);
+        let attached = next.len() == rest.len() && decimal(next).is_ok();
+        if !attached
+            && !decimal(next)
+                .and_then(|(after, _)| letters(spaces(after)))
+                .is_ok_and(|(_, word)| is_unit(word))
+        {
+            return Ok((rest, total.into()));
+        }
+    }
+}
+
+fn part(at: &str, amount: Amount, unit: Unit) -> Result<Period, nom::Err<Fault<'_>>> {
+    let in_days = |kind, days| {
+        let days = amount.times(days);
+        let help = format!("write `{}d`", days.numerator / days.denominator);
+        Fault::new(at, format!("{kind} differ in length")).help(help).stop()
+    };
+    match unit {
+        Unit::Month if amount.whole() == Some(1) => Ok(Period::Month),
+        Unit::Month => in_days("months", 30),
+        Unit::Year => in_days("years", 365),
+        Unit::Span(size) => match amount.times(size).whole() {
+            Some(micros) => Ok(Duration::from_micros(micros).into()),
+            None => Fault::new(at, format!("{} is not a whole number of microseconds", quoted(at))).stop(),
+        },
+    }
+}
+
+fn unit(word: &str) -> Result<Unit, nom::Err<Fault<'_>>> {
+    match meaning(UNITS, word) {
+        _ if word == "M" => minute_or_month(word).stop(),
+        Some(unit) => Ok(unit),
+        None => Fault::unknown("unit", word, spellings(UNITS))
+            .or_help("the units are `ms`, `s`, `min`, `hour`, `day`, `week` and `month`")
+            .stop(),
+    }
+}
+
+pub(super) fn minute_or_month(at: &str) -> Fault<'_> {
+    Fault::new(at, "`M` could mean minute or month").help("write `min` or `month`, as in `100/min`")
+}
+
+fn no_unit<'a>(number: &'a str, rest: &'a str, what: &str) -> Fault<'a> {
+    if let Ok((after, _)) = (char(','), digits).parse(rest)
+        && letters(spaces(after)).is_ok()
+    {
+        return misplaced_comma(between(number, after), after);
+    }
+    let at = between(number, rest);
+    Fault::new(at, format!("the {what} has no unit"))
+        .help(format!("for seconds write {}", quoted(&format!("{at}s"))))
+}
+
+fn is_option(word: &str) -> bool {
+    super::limit::option_words().any(|option| option.eq_ignore_ascii_case(word))
+}
+
+fn letters(input: &str) -> Parsed<'_, &str> {
+    take_while1(char::is_alphabetic)(input)
+}

@@ -1,0 +1,219 @@
+//! Limits and lists of them.
+
+use throttlex_core::{Adaptive, Algorithm, Cost, Limit, LimitError, Name, Quota};
+
+use super::body::statement_word;
+use super::duration::positive_duration;
+use super::number::{digits, whole};
+use super::rate::{NOUNS, Rate, rate};
+use super::token::{
+    Parsed, Spanned, between, blank, expected, keyword, meaning, name, spaces, spanned, spellings, word,
+    word_in,
+};
+use crate::fault::{Fault, quoted};
+
+#[derive(Clone, Copy)]
+enum Word {
+    /// With the words that may follow it, as `window` follows `sliding`.
+    Algorithm(Algorithm, &'static [&'static str]),
+    Burst,
+    Cost,
+    Adaptive,
+}
+
+const WORDS: &[(&[&str], Word)] = &[
+    (&["sliding", "moving", "rolling"], Word::Algorithm(Algorithm::Sliding, &["window", "log"])),
+    (&["fixed"], Word::Algorithm(Algorithm::Fixed, &["window"])),
+    (&["bucket", "gcra"], Word::Algorithm(Algorithm::Bucket, &[])),
+    (&["token"], Word::Algorithm(Algorithm::Bucket, &["bucket"])),
+    (&["leaky"], Word::Algorithm(Algorithm::Leaky, &["bucket"])),
+    (&["concurrent"], Word::Algorithm(Algorithm::Concurrent, NOUNS)),
+    (&["burst"], Word::Burst),
+    (&["cost"], Word::Cost),
+    (&["adaptive"], Word::Adaptive),
+];
+
+/// A valid limit and where it stands.
+pub(super) struct Entry<'a> {
+    pub(super) at: &'a str,
+    pub(super) limit: Limit,
+    pub(super) quota: Quota,
+    pub(super) cost_name: Option<&'a str>,
+}
+
+/// What follows a limit's rate.
+#[derive(Default)]
+struct Options<'a> {
+    algorithm: Option<Spanned<'a, Algorithm>>,
+    burst: Option<Spanned<'a, u64>>,
+    cost: Option<Spanned<'a, (Cost, Option<&'a str>)>>,
+    adaptive: Option<Spanned<'a, Adaptive>>,
+}
+
+/// Limits with commas between them, or none for `unlimited`.
+pub(super) fn list(input: &str) -> Parsed<'_, Vec<Entry<'_>>> {
+    let (mut next, mut entries) = (input, Vec::with_capacity(1));
+    loop {
+        if let Some(rest) = keyword(next, "unlimited") {
+            if entries.is_empty() && !spaces(rest).starts_with(',') {
+                return Ok((rest, entries));
+            }
+            return unlimited_among_limits(between(next, rest)).stop();
+        }
+        if let Ok((_, found)) = word(next) {
+            return match statement_word(found) {
+                Some(_) if !entries.is_empty() => expected(next, "a limit after the comma")
+                    .help("statements are separated by `;` or a line end"),
+                _ => Fault::unknown("limit", found, ["unlimited"])
+                    .or_help("a limit starts with its count, as in `10/min`"),
+            }
+            .stop();
+        }
+        let (rest, entry) = limit(next)?;
+        entries.push(entry);
+        match spaces(rest).strip_prefix(',') {
+            Some(after) => next = blank(after),
+            None if digits(spaces(rest)).is_ok() => return expected(rest, "`,` between limits").stop(),
+            None => return Ok((rest, entries)),
+        }
+    }
+}
+
+pub(super) fn unlimited_among_limits(at: &str) -> Fault<'_> {
+    Fault::new(at, "`unlimited` cannot stand with other limits").help("remove it, or the limits")
+}
+
+pub(super) fn option_words() -> impl Iterator<Item = &'static str> {
+    spellings(WORDS)
+}
+
+fn limit(input: &str) -> Parsed<'_, Entry<'_>> {
+    let (mut rest, rate) = rate(input)?;
+    let mut options = Options::default();
+    while word(spaces(rest)).is_ok() {
+        (rest, ()) = options.read(spaces(rest))?;
+    }
+    if let Some(adaptive) = options.adaptive.filter(|_| rate.stretched) {
+        return Fault::new(adaptive.at, "an adaptive limit needs a whole count")
+            .help("use a longer period")
+            .stop();
+    }
+    let implied = if options.burst.is_some() { Algorithm::Bucket } else { Algorithm::Sliding };
+    let algorithm = options.algorithm.map_or(implied, |algorithm| algorithm.value);
+    let mut limit = Limit::new(algorithm, rate.count.value, rate.period.map(|period| period.value));
+    let (cost, cost_name) = options.cost.map(|cost| cost.value).unwrap_or_default();
+    limit.cost = cost;
+    limit.burst = options.burst.map(|burst| burst.value);
+    limit.adaptive = options.adaptive.map(|adaptive| adaptive.value);
+    let at = between(input, rest);
+    match limit.quota() {
+        Ok(quota) => Ok((rest, Entry { at, limit, quota, cost_name })),
+        Err(cause) => options.blame(cause, &rate, at).stop(),
+    }
+}
+
+impl<'a> Options<'a> {
+    fn read(&mut self, input: &'a str) -> Parsed<'a, ()> {
+        let (rest, found) = word(input)?;
+        // nginx writes `burst=20`.
+        let value = spaces(spaces(rest).strip_prefix(['=', ':']).unwrap_or(rest));
+        match meaning(WORDS, found) {
+            Some(Word::Algorithm(algorithm, tails)) => {
+                let tail = word_in(rest.strip_prefix(['_', '-']).unwrap_or(spaces(rest)), tails);
+                if tail.is_none() && found.eq_ignore_ascii_case("token") {
+                    return unknown_word(found).help("write `token bucket`, or `cost token`").stop();
+                }
+                fill(&mut self.algorithm, "algorithm", input, (tail.unwrap_or(rest), algorithm))
+            }
+            Some(Word::Burst) => {
+                let (rest, burst) = whole(value, "the burst")?;
+                fill(&mut self.burst, "burst", input, (rest, burst.value))
+            }
+            Some(Word::Cost) => fill(&mut self.cost, "cost", input, cost(value)?),
+            Some(Word::Adaptive) => fill(&mut self.adaptive, "adaptive range", input, adaptive(value)?),
+            None => unknown_word(found).stop(),
+        }
+    }
+
+    /// Points at the part of the limit that `cause` is about.
+    fn blame(&self, cause: LimitError, rate: &Rate<'a>, limit: &'a str) -> Fault<'a> {
+        use LimitError::*;
+        let (period, burst) = (rate.period.map(|period| period.at), self.burst.map(|burst| burst.at));
+        let adaptive = self.adaptive.map(|adaptive| adaptive.at);
+        let (at, help) = match cause {
+            CountTooLarge if rate.count.value > throttlex_core::MAX_COUNT => {
+                (Some(rate.count.at), Some("for no limit write `unlimited`"))
+            }
+            CountTooLarge => (adaptive, None),
+            AdaptiveBounds => {
+                (adaptive, Some("write the count, then `adaptive LOW..HIGH`, as in `100/s adaptive 20..500`"))
+            }
+            CostTooLarge => (self.cost.map(|cost| cost.at), None),
+            PeriodOnConcurrent => (period, Some("write the count alone, as in `8 concurrent`")),
+            MonthNotFixed => (period, Some("write `month fixed`, or `30d`")),
+            PeriodTooLong if rate.stretched => (None, None),
+            ZeroPeriod | PeriodTooShort | PeriodTooLong => (period, None),
+            BurstNotBucket => (burst, Some("remove the burst, or make the algorithm `bucket`")),
+            ZeroBurst => (burst, Some("to deny everything write `0/s`; for no burst write `leaky`")),
+            NeverRefills => (None, Some("to deny everything write `0/s`")),
+            BurstTooLarge | DrainsTooSlowly => (burst, None),
+            _ => (None, None),
+        };
+        help.into_iter().fold(Fault::new(at.unwrap_or(limit), cause.to_string()), Fault::help)
+    }
+}
+
+fn fill<'a, T>(
+    slot: &mut Option<Spanned<'a, T>>,
+    what: &str,
+    input: &'a str,
+    (rest, value): (&'a str, T),
+) -> Parsed<'a, ()> {
+    let at = between(input, rest);
+    match slot.replace(Spanned { at, value }) {
+        Some(first) => {
+            Fault::new(at, format!("the limit already has its {what}, {}", quoted(first.at))).stop()
+        }
+        None => Ok((rest, ())),
+    }
+}
+
+fn cost(input: &str) -> Parsed<'_, (Cost, Option<&str>)> {
+    match name(input) {
+        Ok((rest, name)) => Ok((rest, (Cost::Named(Name::new(name)), Some(name)))),
+        Err(nom::Err::Error(_)) => {
+            whole(input, "the cost").map(|(rest, cost)| (rest, (Cost::Fixed(cost.value), None)))
+        }
+        Err(failure) => Err(failure),
+    }
+}
+
+fn adaptive(input: &str) -> Parsed<'_, Adaptive> {
+    let (rest, low) = whole(input, "the lowest count")?;
+    let Some(rest) = spaces(rest).strip_prefix("..") else {
+        return expected(rest, "`..`").help("write both bounds, as in `adaptive 20..500`").stop();
+    };
+    let (mut rest, high) = whole(spaces(rest), "the highest count")?;
+    let mut target = None;
+    if let Some(after) = word_in(spaces(rest), &["target"]) {
+        let (after, length) = spanned(spaces(after), |input| positive_duration(input, "target"))?;
+        (rest, target) = (after, Some(length.value));
+    }
+    Ok((rest, Adaptive { low: low.value, high: high.value, target }))
+}
+
+fn unknown_word(found: &str) -> Fault<'_> {
+    if let Some(statement) = statement_word(found) {
+        return Fault::new(found, format!("`{statement}` starts a statement of its own"))
+            .help("put `;` or a line end before it");
+    }
+    if found.eq_ignore_ascii_case("target") {
+        return Fault::new(found, "a target belongs to an adaptive limit")
+            .help("write `adaptive LOW..HIGH` right before it");
+    }
+    let fault = Fault::unknown("word", found, option_words().chain(["target"]));
+    if found.eq_ignore_ascii_case("nodelay") {
+        return fault.help("leave it out: a request is delayed only if its caller waits");
+    }
+    fault.or_help("a limit takes `sliding`, `fixed`, `bucket`, `leaky`, `burst`, `cost` and `adaptive`")
+}

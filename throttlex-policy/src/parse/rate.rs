@@ -1,0 +1,106 @@
+//! The start of a limit: its count and its period.
+
+use std::time::Duration;
+
+use throttlex_core::Period;
+
+use super::duration::{is_unit, minute_or_month, period};
+use super::number::{Amount, digits, leading_count};
+use super::token::{
+    Parsed, Spanned, at_statement_end, between, expected, meaning, require, spaces, spanned, spellings, word,
+    word_in,
+};
+use crate::fault::{Fault, quoted};
+
+/// Words that only say that requests are what is counted.
+pub(super) const NOUNS: &[&str] =
+    &["r", "req", "reqs", "request", "requests", "call", "calls", "hits", "times"];
+
+/// Words that stand for a whole period, in seconds.
+const RATES: &[(&[&str], u64)] =
+    &[(&["rps", "qps"], 1), (&["rpm", "qpm"], 60), (&["rph"], 3_600), (&["rpd"], 86_400)];
+
+pub(super) struct Rate<'a> {
+    pub(super) count: Spanned<'a, u64>,
+    /// `None` if the word `concurrent` follows.
+    pub(super) period: Option<Spanned<'a, Period>>,
+    /// Whether the count was written as 1/n, and the period made n times as long.
+    pub(super) stretched: bool,
+}
+
+pub(super) fn rate(input: &str) -> Parsed<'_, Rate<'_>> {
+    if let Some(Ok((rest, _))) = input.strip_prefix('-').map(leading_count) {
+        return Fault::new(between(input, rest), "the count is negative")
+            .help("for no limit write `unlimited`")
+            .stop();
+    }
+    let (rest, count) = spanned(input, |input| require(input, "a limit such as `10/min`", leading_count))?;
+    let (rest, mut period) = divisor(count.at, rest)?;
+    let Amount { numerator, denominator } = count.value;
+    let stretched = denominator > 1;
+    if stretched {
+        let not_whole = Fault::new(count.at, format!("the count {} is not a whole number", quoted(count.at)));
+        let Some(Spanned { value: Period::Span(span), .. }) = &mut period else { return not_whole.stop() };
+        let micros = span.as_micros().saturating_mul(denominator);
+        *span = Duration::from_micros(micros.try_into().unwrap_or(u64::MAX));
+        if numerator != 1 {
+            return not_whole.help(format!("write `{numerator}/{}`", Period::Span(*span))).stop();
+        }
+    }
+    Ok((rest, Rate { count: Spanned { at: count.at, value: numerator as u64 }, period, stretched }))
+}
+
+/// What follows the count: `/min`, ` requests per minute`, ` rpm`, or nothing before ` concurrent`.
+fn divisor<'a>(count: &'a str, input: &'a str) -> Parsed<'a, Option<Spanned<'a, Period>>> {
+    let input = word_in(spaces(input), NOUNS).unwrap_or(input);
+    let next = spaces(input);
+    if let Some(rest) =
+        next.strip_prefix('/').filter(|_| !at_statement_end(next)).or_else(|| word_in(next, &["per"]))
+    {
+        return spanned(spaces(rest), period).map(|(rest, period)| (rest, Some(period)));
+    }
+    if word_in(next, &["concurrent"]).is_some() {
+        return Ok((input, None));
+    }
+    if let Ok((rest, at)) = word(next)
+        && let Some(seconds) = meaning(RATES, at)
+    {
+        return Ok((rest, Some(Spanned { at, value: Duration::from_secs(seconds).into() })));
+    }
+    no_divisor(count, next).stop()
+}
+
+fn no_divisor<'a>(count: &'a str, next: &'a str) -> Fault<'a> {
+    let write = |tail: &str| format!("write {}", quoted(&format!("{count}{tail}")));
+    let no_period = || {
+        let help = format!("{}, or {}", write("/min"), quoted(&format!("{count} concurrent")));
+        Fault::new(count, "the limit has no period").help(help)
+    };
+    match (next.strip_prefix('-').and_then(|unit| word(unit).ok()), word(next)) {
+        (Some((_, unit @ "M")), _) => minute_or_month(unit),
+        (Some((_, unit)), _) | (_, Ok((_, unit))) if is_unit(unit) => {
+            expected(next, "`/` or `per`").help(write(&format!("/{}", unit.to_lowercase())))
+        }
+        (_, Ok((_, found)))
+            if super::limit::option_words().any(|option| option.eq_ignore_ascii_case(found)) =>
+        {
+            no_period()
+        }
+        (_, Ok((_, found))) if found.eq_ignore_ascii_case("tpm") => {
+            Fault::unknown("word", found, []).help(write("/min cost tokens"))
+        }
+        (_, Ok((_, found))) => {
+            let known =
+                ["per", "concurrent"].into_iter().chain(NOUNS.iter().copied()).chain(spellings(RATES));
+            Fault::unknown("word", found, known).or_help(format!(
+                "to count something other than requests, {}",
+                write(&format!("/min cost {found}"))
+            ))
+        }
+        _ if digits(next).is_ok() => {
+            expected(next, "`/` or `per`").help("group digits with `_` or `,`, as in `10_000`")
+        }
+        _ if at_statement_end(next) || next.starts_with(',') => no_period(),
+        _ => expected(next, "`/` or `per`"),
+    }
+}

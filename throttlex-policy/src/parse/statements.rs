@@ -1,0 +1,94 @@
+//! Runs of statements, and finding the next one after a mistake.
+
+use super::token::{Parsed, at_statement_end, blank, comment, expected, is_line_end, is_name_part, spaces};
+use crate::fault::Faults;
+
+/// Reads statements up to a `}` or the end of the text, and returns what is left from there.
+///
+/// A statement that fails is reported and skipped, so that one pass finds independent mistakes.
+pub(super) fn statements<'a>(
+    mut input: &'a str,
+    faults: &mut Faults<'a>,
+    mut statement: impl FnMut(&'a str, &mut Faults<'a>) -> Parsed<'a, ()>,
+) -> &'a str {
+    loop {
+        input = blank(input);
+        if let Some(rest) = input.strip_prefix(';') {
+            input = rest;
+            continue;
+        }
+        if faults.is_full() {
+            return &input[input.len()..];
+        }
+        if input.is_empty() || input.starts_with('}') {
+            return input;
+        }
+        let fault = match statement(input, faults) {
+            Ok((rest, ())) => {
+                input = rest;
+                continue;
+            }
+            Err(nom::Err::Failure(fault)) => fault,
+            Err(_) => expected(input, "a statement"),
+        };
+        faults.push(fault);
+        input = skip(input);
+    }
+}
+
+/// Requires a statement to end here.
+pub(super) fn end(input: &str) -> Parsed<'_, ()> {
+    if at_statement_end(input) {
+        return Ok((input, ()));
+    }
+    let fault = expected(input, "the end of the statement");
+    match spaces(input) {
+        rest if rest.starts_with("&&") => fault.help("write `and`"),
+        rest if rest.starts_with("||") => fault.help("write `or`"),
+        _ => fault.help("statements are separated by `;` or a line end"),
+    }
+    .stop()
+}
+
+/// Skips one statement, and its block if it has one, by punctuation alone.
+fn skip(mut input: &str) -> &str {
+    let (mut brackets, mut braces, mut goes_on) = (0usize, 0usize, false);
+    loop {
+        input = spaces(input);
+        input = comment(input).map_or(input, |(rest, _)| rest);
+        let Some(first) = input.chars().next() else { return input };
+        let mut rest = &input[first.len_utf8()..];
+        match first {
+            ';' | '}' if braces == 0 => return input,
+            '}' if braces == 1 => return rest,
+            '}' => braces -= 1,
+            '{' => braces += 1,
+            '(' | '[' => brackets += 1,
+            ')' | ']' => brackets = brackets.saturating_sub(1),
+            '"' => rest = skip_string(rest),
+            _ if is_line_end(first) => {
+                input = blank(input);
+                if goes_on || brackets + braces > 0 || input.starts_with('{') {
+                    continue;
+                }
+                return input;
+            }
+            _ if is_name_part(first) => rest = rest.trim_start_matches(is_name_part),
+            _ => {}
+        }
+        let token = &input[..input.len() - rest.len()];
+        goes_on = [",", "and", "or"].iter().any(|joiner| joiner.eq_ignore_ascii_case(token));
+        input = rest;
+    }
+}
+
+/// Skips past the closing quote, or to the end of the line if there is none.
+fn skip_string(input: &str) -> &str {
+    let mut escaped = false;
+    let rest = input.trim_start_matches(|letter| {
+        let inside = !is_line_end(letter) && (escaped || letter != '"');
+        escaped = !escaped && letter == '\\';
+        inside
+    });
+    rest.strip_prefix('"').unwrap_or(rest)
+}

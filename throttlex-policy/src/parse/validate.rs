@@ -1,0 +1,71 @@
+//! Checks of statements against each other.
+
+use throttlex_core::{Algorithm, OnFailure};
+
+use super::body::Body;
+use super::limit::Entry;
+use crate::fault::{Fault, Faults};
+use crate::limits::Limits;
+use crate::terms::{Terms, why_not_leased};
+
+pub(super) fn list<'a>(entries: &[Entry<'a>], faults: &mut Faults<'a>) -> Limits {
+    let limits = Limits::of(entries.iter().map(|entry| (entry.limit, entry.quota)));
+    if let Some((first, second)) = limits.repeat() {
+        faults.push(
+            Fault::new(entries[second].at, limits.describe_repeat(first, second))
+                .help("keep the stricter one"),
+        );
+    }
+    limits
+}
+
+impl<'a> Body<'a> {
+    /// The terms of a rule or a limiter. `owner` is blamed if they do nothing.
+    pub(super) fn terms(&self, owner: &'a str, what: &str, faults: &mut Faults<'a>) -> Terms {
+        let entries = || self.limits.iter().flatten();
+        if !self.broken && self.limits.is_none() && self.breaker.is_none() {
+            let message = format!("the {what} does nothing: it has no limit and no breaker");
+            faults.push(Fault::new(owner, message).help("add a limit, such as `limit 10/min`"));
+        }
+        if let Some(ban) = self.ban {
+            // An `unlimited` list leaves room for limits that come with the request.
+            let may_get_rates = self.limits.as_ref().is_some_and(Vec::is_empty);
+            let has_rate = entries().any(|entry| entry.limit.algorithm != Algorithm::Concurrent);
+            let has_other = entries().next().is_some() || self.breaker.is_some();
+            if self.lease.is_some() {
+                let help = "remove one: a leased limit is decided in the process, and a ban in the store";
+                faults.push(Fault::new(ban.at, "`ban` cannot be used with `lease`").help(help));
+            } else if !self.broken && has_other && !has_rate && !may_get_rates {
+                faults.push(
+                    Fault::new(ban.at, "only a rate limit starts a ban")
+                        .help("add a rate such as `10/min`, or remove the ban"),
+                );
+            }
+        }
+        if self.lease.is_some() {
+            for (at, cause) in entries().filter_map(|entry| Some((entry.at, why_not_leased(&entry.limit)?))) {
+                faults
+                    .push(Fault::new(at, cause).help("remove `lease`, or give this limit a rule of its own"));
+            }
+        }
+        self.check_nodes(faults);
+        Terms {
+            limits: list(self.limits.as_deref().unwrap_or_default(), faults),
+            ban: self.ban.map(|ban| ban.value),
+            shadow: self.shadow.is_some(),
+            lease: self.lease.map(|lease| lease.value),
+            breaker: self.breaker.map(|breaker| breaker.value),
+            on_failure: self.on_failure.map(|mode| mode.value),
+            nodes: self.nodes.map(|nodes| nodes.value),
+        }
+    }
+
+    fn check_nodes(&self, faults: &mut Faults<'a>) {
+        if let (Some(nodes), Some(mode)) = (self.nodes, self.on_failure)
+            && mode.value != OnFailure::Local
+        {
+            let message = format!("`nodes` has no effect with `on failure {}`", mode.value);
+            faults.push(Fault::new(nodes.at, message).help("remove it, or write `on failure local`"));
+        }
+    }
+}

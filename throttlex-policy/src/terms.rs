@@ -1,0 +1,98 @@
+//! What a rule enforces.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use throttlex_core::time::Written;
+use throttlex_core::{Algorithm, BreakerSettings, Limit, OnFailure};
+
+use crate::error::Error;
+use crate::limits::Limits;
+
+/// What a rule enforces, apart from whom it applies to: `100/min; ban 1h; on failure deny`.
+///
+/// This is the text that a limiter and the macro take.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// The limits, all of which must pass.
+    pub limits: Limits,
+    /// How long a key is refused once a rate limit has denied it.
+    pub ban: Option<Duration>,
+    /// Whether denials are only reported.
+    pub shadow: bool,
+    /// How long a process may spend a slice of the shared limits locally.
+    pub lease: Option<Duration>,
+    /// A circuit breaker for each key.
+    pub breaker: Option<BreakerSettings>,
+    /// What happens while the store has failed. `None` leaves that to the store's settings.
+    pub on_failure: Option<OnFailure>,
+    /// How many processes share the limits while the store has failed. `None` leaves that to the store.
+    pub nodes: Option<u64>,
+}
+
+impl Terms {
+    /// Checks that `limits` can take the place of these terms' own list.
+    ///
+    /// # Errors
+    ///
+    /// If there is a lease and the list has a `concurrent` or `leaky` limit.
+    #[inline]
+    pub fn accepts(&self, limits: &Limits) -> Result<(), Error> {
+        match self.lease.and_then(|_| limits.iter().find_map(why_not_leased)) {
+            Some(cause) => Err(Error::new(cause)),
+            None => Ok(()),
+        }
+    }
+
+    /// The statements other than the limits.
+    pub(crate) fn options(&self) -> impl Iterator<Item = String> {
+        let own = [
+            self.ban.map(|ban| format!("ban {}", Written(ban))),
+            self.lease.map(|lease| format!("lease {}", Written(lease))),
+            self.shadow.then(|| "shadow".to_owned()),
+        ];
+        own.into_iter().flatten().chain(failure_statements(self.breaker, self.on_failure, self.nodes))
+    }
+}
+
+impl From<Limits> for Terms {
+    fn from(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+}
+
+impl FromStr for Terms {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        crate::parse::terms(text)
+    }
+}
+
+/// Prints text that parses to equal terms.
+impl fmt::Display for Terms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.limits)?;
+        self.options().try_for_each(|option| write!(f, "; {option}"))
+    }
+}
+
+/// The statements that rules and stores have in common.
+pub(crate) fn failure_statements(
+    breaker: Option<BreakerSettings>,
+    on_failure: Option<OnFailure>,
+    nodes: Option<u64>,
+) -> impl Iterator<Item = String> {
+    let statements = [
+        breaker.map(|breaker| format!("breaker {breaker}")),
+        on_failure.map(|mode| format!("on failure {mode}")),
+        nodes.map(|nodes| format!("nodes {nodes}")),
+    ];
+    statements.into_iter().flatten()
+}
+
+pub(crate) fn why_not_leased(limit: &Limit) -> Option<String> {
+    matches!(limit.algorithm, Algorithm::Concurrent | Algorithm::Leaky)
+        .then(|| format!("a `{}` limit cannot be leased", limit.algorithm))
+}
