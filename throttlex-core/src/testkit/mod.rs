@@ -1,1 +1,44 @@
-//! Property tests for any store.
+//! Property tests for stores.
+//!
+//! The kit plays generated timelines on a store and on a naive model, and compares every answer. A failure
+//! is shrunk to a short timeline and printed as a table, with the seed that repeats it.
+//!
+//! ```
+//! # use throttlex_core::{MemoryStore, testkit};
+//! # futures::executor::block_on(async {
+//! testkit::check(|clock| async { MemoryStore::new().clock(clock) }).await;
+//! # });
+//! ```
+//!
+//! [`store_tests!`] does the same with one named test for each [`Property`], and [`Kit`] has the settings.
+//! For tests of your own there are the kit's [strategies](strategy), and [`Faulty`].
+
+mod account;
+mod faulty;
+mod kit;
+mod macros;
+mod model;
+mod player;
+mod property;
+mod report;
+mod shrink;
+mod stage;
+pub mod strategy;
+mod timeline;
+mod wording;
+
+pub use faulty::{Fault, Faulty};
+pub use kit::{Kit, check};
+pub use property::Property;
+pub use proptest;
+pub use report::{Failure, Row};
+pub use timeline::{Step, Timeline};
+
+#[doc(inline)]
+pub use crate::__store_tests as store_tests;
+
+#[doc(hidden)]
+pub mod __private {
+    pub use futures::executor::block_on;
+    pub use futures::lock::Mutex;
+}

@@ -1,0 +1,149 @@
+//! A wrapper that makes a store misbehave on purpose.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use crate::amendment::Amendment;
+use crate::clock::{AnyClock, Clock};
+use crate::key_bytes::KeyBytes;
+use crate::request::{Charges, Few, Receipt, Scope, Verdict};
+use crate::store::{Place, Store, StoreError};
+use crate::time::micros;
+
+/// What goes wrong with a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// It fails, and is not applied.
+    Error,
+    /// It is applied, and then fails.
+    LostReply,
+    /// It is applied after this long.
+    Delay(Duration),
+    /// It is applied at once, and answered after this long.
+    LateReply(Duration),
+    /// It is neither applied nor answered.
+    Hang,
+}
+
+/// Injects errors, delays and lost replies into any store, or into a back end of the adapter.
+///
+/// Clones share the store and the faults, so keep one to steer the one that a limiter has.
+///
+/// ```
+/// # use throttlex_core::{MemoryStore, testkit::{Fault, Faulty}};
+/// let store = Faulty::new(MemoryStore::new());
+/// store.once(Fault::LostReply);
+/// store.when(|call| (call % 10 == 0).then_some(Fault::Error));
+/// store.heal();
+/// ```
+pub struct Faulty<S> {
+    inner: Arc<S>,
+    plan: Arc<Mutex<Plan>>,
+    clock: AnyClock,
+}
+
+#[derive(Default)]
+struct Plan {
+    calls: u64,
+    next: VecDeque<Fault>,
+    rule: Option<Box<dyn FnMut(u64) -> Option<Fault> + Send>>,
+}
+
+impl<S> Faulty<S> {
+    /// Passes every call on to `inner` until told otherwise.
+    pub fn new(inner: S) -> Self {
+        Self { inner: Arc::new(inner), plan: Arc::default(), clock: AnyClock::default() }
+    }
+
+    /// Times delays by `clock`. The default is the system clock.
+    #[must_use]
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: AnyClock::new(clock), ..self }
+    }
+
+    /// Spoils one call: the next, after those that earlier uses of this method spoil.
+    pub fn once(&self, fault: Fault) {
+        self.plan.lock().next.push_back(fault);
+    }
+
+    /// Spoils every call from now on.
+    pub fn always(&self, fault: Fault) {
+        self.when(move |_| Some(fault));
+    }
+
+    /// Asks `rule` about every call from now on. It gets the call's number, which counts from 1.
+    pub fn when(&self, rule: impl FnMut(u64) -> Option<Fault> + Send + 'static) {
+        self.plan.lock().rule = Some(Box::new(rule));
+    }
+
+    /// Spoils no more calls. Those that hang stay so.
+    pub fn heal(&self) {
+        let mut plan = self.plan.lock();
+        *plan = Plan { calls: plan.calls, ..Plan::default() };
+    }
+
+    /// How many calls it has had, spoilt or not.
+    pub fn calls(&self) -> u64 {
+        self.plan.lock().calls
+    }
+
+    async fn spoil<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        let fault = self.plan.lock().draw();
+        let sleep = |length| self.clock.sleep_until(self.clock.now() + micros(length));
+        match fault {
+            None => call.await,
+            Some(Fault::Error) => Err(StoreError::failed("injected error")),
+            Some(Fault::LostReply) => call.await.and(Err(StoreError::failed("injected loss of the reply"))),
+            Some(Fault::Delay(length)) => {
+                sleep(length).await;
+                call.await
+            }
+            Some(Fault::LateReply(length)) => {
+                let answer = call.await;
+                sleep(length).await;
+                answer
+            }
+            Some(Fault::Hang) => std::future::pending().await,
+        }
+    }
+}
+
+impl Plan {
+    fn draw(&mut self) -> Option<Fault> {
+        self.calls += 1;
+        self.next.pop_front().or_else(|| self.rule.as_mut()?(self.calls))
+    }
+}
+
+#[async_trait]
+impl<S: Store> Store for Faulty<S> {
+    async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
+        self.spoil(self.inner.decide(charges)).await
+    }
+
+    async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
+        self.spoil(self.inner.amend(amendment)).await
+    }
+
+    fn place(&self, scope: &Scope, key: &KeyBytes) -> Place {
+        self.inner.place(scope, key)
+    }
+}
+
+impl<S> Clone for Faulty<S> {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), plan: self.plan.clone(), clock: self.clock.clone() }
+    }
+}
+
+impl<S> fmt::Debug for Faulty<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Faulty").field("calls", &self.calls()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,160 @@
+//! The store under test: its handles, its clock, and calls that neither hang nor unwind.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Barrier};
+use std::thread;
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::executor::block_on;
+use futures::future::{BoxFuture, Either, join_all, select};
+
+use super::timeline::HORIZON;
+use crate::amendment::{Action, Amendment};
+use crate::clock::{Clock, ManualClock, SystemClock};
+use crate::key_bytes::KeyBytes;
+use crate::name::Name;
+use crate::request::{Charges, Few, Mode, Part, Receipt, Scope, Ticket, Verdict};
+use crate::store::{Store, StoreError};
+use crate::time::{Micros, SECOND, micros};
+
+const HANDLES: usize = 3;
+const THREADS: usize = 4;
+
+/// A call that has not been polled yet.
+pub(super) type Call<T> = BoxFuture<'static, Result<T, StoreError>>;
+
+/// Clones share the store and the clock.
+#[derive(Clone)]
+pub(super) struct Stage {
+    clock: ManualClock,
+    handles: Vec<Arc<dyn Store>>,
+    timeout: Duration,
+    namespace: Ticket,
+}
+
+impl Stage {
+    /// Opens several handles, and keeps those that share their state with the first.
+    pub(super) async fn open<S: Store, F: Future<Output = S>>(
+        mut open: impl FnMut(ManualClock) -> F,
+        timeout: Duration,
+    ) -> Self {
+        let clock = ManualClock::at(UNIX_EPOCH + Duration::from_secs(1_000_000_000));
+        let mut stage = Self { clock, handles: Vec::new(), timeout, namespace: Ticket::random() };
+        for _ in 0..HANDLES {
+            stage.handles.push(Arc::new(open(stage.clock.clone()).await));
+        }
+        let (scope, key) = (Scope::new(Name::new(""), Name::new("probe")), KeyBytes::UNIT);
+        let probe = [Part { scope, key, ban: None, charges: Few::new() }];
+        // Errors come again in the first timeline, which reports them.
+        let _ = stage.amend(0, scope, key, Action::Block(SECOND)).await;
+        for handle in (1..HANDLES).rev() {
+            let seen = stage.decide(handle, Mode::Peek, &probe).await;
+            if seen.is_ok_and(|verdict| verdict.iter().all(|ruling| ruling.banned_for == 0)) {
+                stage.handles.remove(handle);
+            }
+        }
+        stage
+    }
+
+    /// The same store, in a namespace where no key has state.
+    pub(super) fn afresh(&self) -> Self {
+        Self { namespace: Ticket::random(), ..self.clone() }
+    }
+
+    pub(super) fn now(&self) -> Micros {
+        self.clock.now()
+    }
+
+    /// Sets the clock, unless `time` is past the horizon.
+    pub(super) fn go_to(&self, time: Micros) -> bool {
+        if time <= HORIZON {
+            self.clock.set(UNIX_EPOCH + Duration::from_micros(time));
+        }
+        time <= HORIZON
+    }
+
+    pub(super) fn is_in_process(&self) -> bool {
+        self.handles[0].as_memory().is_some()
+    }
+
+    /// The parts, in the groups that may go in one call.
+    pub(super) fn groups(&self, parts: &[Part]) -> Vec<Few<Part>> {
+        let mut groups: Vec<(Option<u32>, Few<Part>)> = Vec::new();
+        for part in parts {
+            let group = self.handles[0].place(&self.within(part.scope), &part.key).group;
+            match groups.iter_mut().find(|(other, _)| group.is_some() && *other == group) {
+                Some((_, members)) => members.push(part.clone()),
+                None => groups.push((group, [part.clone()].into_iter().collect())),
+            }
+        }
+        groups.into_iter().map(|(_, members)| members).collect()
+    }
+
+    /// A decision on the handle whose `turn` it is. Even turns try [`Store::decide_now`] first.
+    pub(super) fn decide(&self, turn: usize, mode: Mode, parts: &[Part]) -> Call<Verdict> {
+        let parts = parts.iter().map(|part| Part { scope: self.within(part.scope), ..part.clone() });
+        let (store, charges) =
+            (self.handle(turn), Charges { mode, parts: parts.collect(), timeout: self.timeout });
+        self.guard(async move {
+            match turn.is_multiple_of(2).then(|| store.decide_now(&charges)).flatten() {
+                Some(answer) => answer,
+                None => store.decide(&charges).await,
+            }
+        })
+    }
+
+    pub(super) fn amend(
+        &self,
+        turn: usize,
+        scope: Scope,
+        key: KeyBytes,
+        action: Action,
+    ) -> Call<Few<Receipt>> {
+        let amendment = Amendment { scope: self.within(scope), key, action, timeout: self.timeout };
+        let store = self.handle(turn);
+        self.guard(async move { store.amend(&amendment).await })
+    }
+
+    fn handle(&self, turn: usize) -> Arc<dyn Store> {
+        self.handles[turn % self.handles.len()].clone()
+    }
+
+    fn within(&self, scope: Scope) -> Scope {
+        Scope::new(Name::new(&format!("testkit-{:014x}{}", self.namespace.0, scope.limiter())), scope.rule())
+    }
+
+    fn guard<T>(&self, call: impl Future<Output = Result<T, StoreError>> + Send + 'static) -> Call<T> {
+        let timeout = micros(self.timeout);
+        Box::pin(async move {
+            let call = Box::pin(AssertUnwindSafe(call).catch_unwind());
+            match select(call, SystemClock.sleep_until(SystemClock.now() + timeout)).await {
+                Either::Left((Ok(answer), _)) => answer,
+                Either::Left((Err(_), _)) => Err(StoreError::failed("it panicked")),
+                Either::Right(_) => Err(StoreError::Timeout),
+            }
+        })
+    }
+}
+
+/// Runs calls at once, on this task or spread over threads, and gives their answers in order.
+pub(super) async fn race<T: Send + 'static>(
+    mut calls: Vec<Call<T>>,
+    threads: bool,
+) -> Vec<Result<T, StoreError>> {
+    if !threads {
+        return join_all(calls).await;
+    }
+    let (start, share) = (Arc::new(Barrier::new(THREADS)), calls.len().div_ceil(THREADS));
+    let runners = (0..THREADS).map(|_| {
+        let calls: Vec<_> = calls.drain(..share.min(calls.len())).collect();
+        let (start, (sender, answers)) = (start.clone(), oneshot::channel());
+        thread::spawn(move || {
+            start.wait();
+            let _ = sender.send(block_on(join_all(calls)));
+        });
+        answers
+    });
+    join_all(runners.collect::<Vec<_>>()).await.into_iter().flatten().flatten().collect()
+}
