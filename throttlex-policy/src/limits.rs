@@ -1,6 +1,5 @@
 //! A checked list of limits.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -63,7 +62,7 @@ impl Limits {
         if self.0.len() < 2 {
             return None;
         }
-        let mut seen = HashMap::new();
+        let mut seen = crate::Map::default();
         self.iter().enumerate().find_map(|(second, limit)| {
             let first = seen.insert((limit.algorithm, limit.period, limit.cost_name()), second)?;
             Some((first, second))

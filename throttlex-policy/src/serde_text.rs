@@ -18,4 +18,4 @@ macro_rules! as_text {
         }
     )*};
 }
-as_text!(crate::Limits, crate::Terms);
+as_text!(crate::Limits, crate::Policy, crate::Terms);

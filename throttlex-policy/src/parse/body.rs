@@ -5,21 +5,28 @@ use std::time::Duration;
 use throttlex_core::{BreakerSettings, MAX_COUNT, OnFailure};
 
 use super::breaker::breaker;
+use super::condition::{Needs, condition, key};
 use super::duration::positive_duration;
+use super::file::FILE_WORDS;
 use super::limit::{Entry, list, unlimited_among_limits};
 use super::number::whole;
 use super::statements::{end, statements};
 use super::token::{Parsed, Spanned, between, expected, keyword, meaning, name, require, spaces, spellings};
-use crate::fault::{Fault, Faults};
+use crate::condition::{Condition, Operand};
+use crate::fault::{Fault, Faults, quoted};
+use crate::policy::Need;
 
 /// What a body belongs to.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
     Limiter,
+    Rule,
+    Store,
 }
 
-const RULE_WORDS: &[&str] =
-    &["limit", "ban", "shadow", "lease", "breaker", "on", "nodes", "when", "per", "tier", "store"];
+/// Ordered so that each owner's words are a run of them.
+const WORDS: [&str; 12] =
+    ["when", "per", "tier", "store", "limit", "ban", "shadow", "lease", "breaker", "on", "nodes", "timeout"];
 const MODES: &[(&[&str], OnFailure)] =
     &[(&["local"], OnFailure::Local), (&["allow"], OnFailure::Allow), (&["deny"], OnFailure::Deny)];
 
@@ -28,6 +35,10 @@ type Slot<'a, T> = Option<Spanned<'a, T>>;
 /// Statements as written, each valid by itself.
 #[derive(Default)]
 pub(super) struct Body<'a> {
+    pub(super) when: Slot<'a, Condition>,
+    pub(super) per: Slot<'a, Vec<Vec<Operand>>>,
+    pub(super) tiers: Vec<(&'a str, Vec<Entry<'a>>)>,
+    pub(super) store: Slot<'a, &'a str>,
     /// All `limit` lines together.
     pub(super) limits: Option<Vec<Entry<'a>>>,
     pub(super) ban: Slot<'a, Duration>,
@@ -36,6 +47,7 @@ pub(super) struct Body<'a> {
     pub(super) breaker: Slot<'a, BreakerSettings>,
     pub(super) on_failure: Slot<'a, OnFailure>,
     pub(super) nodes: Slot<'a, u64>,
+    pub(super) timeout: Slot<'a, Duration>,
     /// Whether a statement could not be read, so that nothing follows from one being absent.
     pub(super) broken: bool,
 }
@@ -43,43 +55,93 @@ pub(super) struct Body<'a> {
 impl Owner {
     fn words(self) -> &'static [&'static str] {
         match self {
-            Self::Limiter => &RULE_WORDS[..7],
+            Self::Limiter => &WORDS[4..11],
+            Self::Rule => &WORDS[..11],
+            Self::Store => &WORDS[8..],
+        }
+    }
+
+    /// Explains a word that starts none of this owner's statements.
+    fn misplaced(self, found: &str) -> Fault<'_> {
+        let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(found));
+        let belongs = |place| Fault::new(found, format!("{} belongs {place}", quoted(found)));
+        let unknown = |kind, more: &[&'static str]| {
+            Fault::unknown(kind, found, self.words().iter().chain(more).copied())
+        };
+        match self {
+            _ if is(&["timeout"]) => belongs("in a store's block").help("in a policy, write `store default { timeout 50ms }`"),
+            Self::Limiter if is(&WORDS) || is(&FILE_WORDS) => {
+                belongs("in a policy").help("a limiter gets its key and its store from the program")
+            }
+            Self::Limiter => unknown("word", &["unlimited"]).or_help("a limit starts with its count, as in `10/min`"),
+            _ if is(&["rule", "exempt", "deny"]) => belongs("outside any block").help("is a `}` missing before it?"),
+            Self::Store if is(&WORDS) => belongs("in a rule"),
+            Self::Store => unknown("statement", &[]).or_help("a store takes `timeout`, `breaker`, `on failure` and `nodes`"),
+            Self::Rule if is(&["and", "or"]) => {
+                Fault::new(found, format!("a line cannot start with {}", quoted(found))).help("put it at the end of the line before")
+            }
+            Self::Rule => unknown("statement", &[]).or_help(
+                "a rule takes `when`, `per`, `limit`, `tier`, `ban`, `shadow`, `lease`, `breaker`, `store`, `on failure` and `nodes`",
+            ),
         }
     }
 }
 
 impl<'a> Body<'a> {
     /// Reads statements up to a `}` or the end of the text.
-    pub(super) fn read(input: &'a str, owner: Owner, faults: &mut Faults<'a>) -> (&'a str, Self) {
+    pub(super) fn read(
+        input: &'a str,
+        owner: Owner,
+        needs: &mut Needs<'a>,
+        faults: &mut Faults<'a>,
+    ) -> (&'a str, Self) {
         let (mut body, before) = (Self::default(), faults.len());
-        let rest = statements(input, faults, |input, _| end(body.statement(input, owner)?.0));
+        let rest = statements(input, faults, |input, _| end(body.statement(input, owner, needs)?.0));
         body.broken = faults.len() > before;
         (rest, body)
     }
 
-    fn statement(&mut self, input: &'a str, owner: Owner) -> Parsed<'a, ()> {
+    fn statement(&mut self, input: &'a str, owner: Owner, needs: &mut Needs<'a>) -> Parsed<'a, ()> {
         let unnamed = !input.starts_with(char::is_alphabetic) || keyword(input, "unlimited").is_some();
-        if unnamed && owner == Owner::Limiter {
-            return self.add_limits(input);
+        match owner {
+            Owner::Limiter if unnamed => return self.add_limits(input, needs),
+            Owner::Rule if unnamed && list(input).is_ok() => {
+                return expected(input, "a statement").help("put the word `limit` before it").stop();
+            }
+            _ => {}
         }
         let (rest, found) = name(input)?;
         let Some(word) = owner.words().iter().find(|word| word.eq_ignore_ascii_case(found)) else {
-            return misplaced(found, owner).stop();
+            return owner.misplaced(found).stop();
         };
         let value = spaces(rest);
+        if value.starts_with([':', '=']) {
+            return Fault::new(&value[..1], format!("`{word}` takes no `{}`", &value[..1]))
+                .help("remove it")
+                .stop();
+        }
         match *word {
-            "limit" => self.add_limits(value),
+            "when" => once(&mut self.when, word, input, condition(value, needs)?),
+            "per" => once(&mut self.per, word, input, key(value, needs)?),
+            "tier" => self.add_tier(value, needs),
+            "store" => {
+                let (rest, store) = require(value, "the name of a store", name)?;
+                needs.push((Need::Store, store));
+                once(&mut self.store, word, input, (rest, store))
+            }
+            "limit" => self.add_limits(value, needs),
             "ban" => once(&mut self.ban, word, input, positive_duration(value, word)?),
-            "lease" => once(&mut self.lease, word, input, positive_duration(value, word)?),
             "shadow" => once(&mut self.shadow, word, input, (rest, ())),
+            "lease" => once(&mut self.lease, word, input, positive_duration(value, word)?),
             "breaker" => once(&mut self.breaker, word, input, breaker(value)?),
             "on" => once(&mut self.on_failure, "on failure", input, on_failure(value)?),
-            _ => once(&mut self.nodes, word, input, nodes(value)?),
+            "nodes" => once(&mut self.nodes, word, input, nodes(value)?),
+            _ => once(&mut self.timeout, word, input, positive_duration(value, word)?),
         }
     }
 
-    fn add_limits(&mut self, input: &'a str) -> Parsed<'a, ()> {
-        let (rest, entries) = list(input)?;
+    fn add_limits(&mut self, input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, ()> {
+        let (rest, entries) = list_with_costs(input, needs)?;
         match &mut self.limits {
             Some(earlier) if earlier.is_empty() || entries.is_empty() => {
                 return unlimited_among_limits(between(input, rest)).stop();
@@ -89,11 +151,28 @@ impl<'a> Body<'a> {
         }
         Ok((rest, ()))
     }
+
+    fn add_tier(&mut self, input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, ()> {
+        let (rest, tier) = require(input, "the name of a tier", name)?;
+        let Some(limits) = spaces(rest).strip_prefix(':') else {
+            let help = "in a rule, write `tier NAME: LIMITS`; `tier NAME when ..` goes outside any block";
+            return expected(rest, "`:`").help(help).stop();
+        };
+        let (rest, entries) = list_with_costs(spaces(limits), needs)?;
+        self.tiers.push((tier, entries));
+        Ok((rest, ()))
+    }
 }
 
-/// The keyword that `word` is, if it starts a statement of a rule.
+/// The keyword that `word` is, if it starts a statement inside a block.
 pub(super) fn statement_word(word: &str) -> Option<&'static str> {
-    RULE_WORDS.iter().copied().find(|known| known.eq_ignore_ascii_case(word))
+    WORDS.into_iter().find(|known| known.eq_ignore_ascii_case(word))
+}
+
+fn list_with_costs<'a>(input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, Vec<Entry<'a>>> {
+    let (rest, entries) = list(input)?;
+    needs.extend(entries.iter().filter_map(|entry| Some((Need::Attribute, entry.cost_name?))));
+    Ok((rest, entries))
 }
 
 fn once<'a, T>(
@@ -136,13 +215,4 @@ fn nodes(input: &str) -> Parsed<'_, u64> {
         return Fault::new(nodes.at, "the number of nodes is from 1 to 10^15").stop();
     }
     Ok((rest, nodes.value))
-}
-
-fn misplaced(found: &str, owner: Owner) -> Fault<'_> {
-    match statement_word(found) {
-        Some(word) => Fault::new(found, format!("`{word}` belongs in a rule of a policy"))
-            .help("a limiter gets its key and its store from the program"),
-        None => Fault::unknown("word", found, owner.words().iter().copied().chain(["unlimited"]))
-            .or_help("a limit starts with its count, as in `10/min`"),
-    }
 }

@@ -5,14 +5,19 @@
 
 mod body;
 mod breaker;
+mod condition;
 mod duration;
+mod file;
 mod limit;
+mod literal;
 mod number;
 mod rate;
 mod statements;
 mod text;
 mod token;
 mod validate;
+mod warnings;
 
+pub(crate) use file::policy;
 pub use text::parse_duration;
-pub(crate) use text::{limits, terms};
+pub(crate) use text::{MAX_TEXT, check_length, limits, terms};

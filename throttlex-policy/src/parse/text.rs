@@ -37,7 +37,7 @@ pub(crate) fn limits(text: &str) -> Result<Limits, Error> {
 
 pub(crate) fn terms(text: &str) -> Result<Terms, Error> {
     whole_text(text, "limit", |input, faults| {
-        let (rest, body) = Body::read(input, Owner::Limiter, faults);
+        let (rest, body) = Body::read(input, Owner::Limiter, &mut Vec::new(), faults);
         Ok((rest, body.terms(input.trim_end(), "limiter", faults)))
     })
 }

@@ -1,11 +1,15 @@
 //! Checks of statements against each other.
 
-use throttlex_core::{Algorithm, OnFailure};
+use throttlex_core::{Algorithm, Name, OnFailure};
 
 use super::body::Body;
 use super::limit::Entry;
-use crate::fault::{Fault, Faults};
+use super::token::Spanned;
+use crate::Set;
+use crate::condition::{Condition, Predicate};
+use crate::fault::{Fault, Faults, quoted};
 use crate::limits::Limits;
+use crate::rule::{Rule, StoreSettings};
 use crate::terms::{Terms, why_not_leased};
 
 pub(super) fn list<'a>(entries: &[Entry<'a>], faults: &mut Faults<'a>) -> Limits {
@@ -19,11 +23,62 @@ pub(super) fn list<'a>(entries: &[Entry<'a>], faults: &mut Faults<'a>) -> Limits
     limits
 }
 
+/// Refuses an `exempt` that a client could earn by sending nothing.
+pub(super) fn exemption<'a>(when: &Spanned<'a, Condition>, faults: &mut Faults<'a>) {
+    if !when.value.holds(&|test| test.negated) {
+        return;
+    }
+    let mut tested = None;
+    when.value.for_each(&mut |test| {
+        tested = tested.or((test.predicate != Predicate::Has).then_some(&test.operand))
+    });
+    let help = match (tested, &when.value) {
+        (Some(operand), Condition::Any(_)) => format!("write {}", quoted(&format!("has {operand} and (..)"))),
+        (Some(operand), _) => format!("write {}", quoted(&format!("has {operand} and .."))),
+        (None, _) => {
+            "exempt requests for what they have, or put this condition's opposite in the rules".to_owned()
+        }
+    };
+    faults.push(Fault::new(when.at, "this would exempt a request that has no attributes").help(help));
+}
+
 impl<'a> Body<'a> {
+    pub(super) fn into_rule(self, name: &'a str, faults: &mut Faults<'a>) -> Rule {
+        let terms = self.terms(name, "rule", faults);
+        let (mut tiers, mut seen) = (Vec::with_capacity(self.tiers.len()), Set::default());
+        for (tier, entries) in &self.tiers {
+            if !seen.insert(tier) {
+                let message = format!("the rule lists the tier {} twice", quoted(tier));
+                faults.push(
+                    Fault::new(tier, message).help("put its limits in one list, with commas between them"),
+                );
+            }
+            tiers.push((Name::new(tier), list(entries, faults)));
+        }
+        Rule {
+            name: Name::new(name),
+            when: self.when.map(|when| when.value),
+            per: self.per.map(|per| per.value).unwrap_or_default(),
+            terms,
+            tiers,
+            store: self.store.filter(|store| store.value != "default").map(|store| Name::new(store.value)),
+        }
+    }
+
+    pub(super) fn store_settings(&self, faults: &mut Faults<'a>) -> StoreSettings {
+        self.check_nodes(faults);
+        StoreSettings {
+            timeout: self.timeout.map(|timeout| timeout.value),
+            breaker: self.breaker.map(|breaker| breaker.value),
+            on_failure: self.on_failure.map(|mode| mode.value),
+            nodes: self.nodes.map(|nodes| nodes.value),
+        }
+    }
+
     /// The terms of a rule or a limiter. `owner` is blamed if they do nothing.
     pub(super) fn terms(&self, owner: &'a str, what: &str, faults: &mut Faults<'a>) -> Terms {
-        let entries = || self.limits.iter().flatten();
-        if !self.broken && self.limits.is_none() && self.breaker.is_none() {
+        let entries = || self.limits.iter().chain(self.tiers.iter().map(|(_, entries)| entries)).flatten();
+        if !self.broken && self.limits.is_none() && self.tiers.is_empty() && self.breaker.is_none() {
             let message = format!("the {what} does nothing: it has no limit and no breaker");
             faults.push(Fault::new(owner, message).help("add a limit, such as `limit 10/min`"));
         }

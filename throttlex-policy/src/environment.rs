@@ -1,0 +1,83 @@
+//! What a program supplies to its policies.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::fault::{Fault, Faults};
+use crate::policy::{Need, Origin};
+use crate::value::Value;
+
+pub(crate) type Function = Arc<dyn Fn(&[Value<'_>]) -> Value<'static> + Send + Sync>;
+
+/// The attributes, stores and functions that a program has for its policies to use.
+#[derive(Clone, Default)]
+pub struct Environment {
+    attributes: Option<BTreeSet<String>>,
+    stores: BTreeSet<String>,
+    pub(crate) functions: BTreeMap<String, Function>,
+}
+
+impl Environment {
+    /// Adds to the attributes that requests can have. From the first call on, a policy that reads any other
+    /// fails to compile.
+    pub fn declare_attributes(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.attributes
+            .get_or_insert_default()
+            .extend(names.into_iter().map(|name| name.as_ref().to_owned()));
+    }
+
+    /// Lets a policy name this store.
+    pub fn add_store(&mut self, name: impl AsRef<str>) {
+        self.stores.insert(name.as_ref().to_owned());
+    }
+
+    /// Lets a policy call `function` wherever it can name an attribute.
+    ///
+    /// It gets the arguments as the policy writes them, however many those are. A result of `None` is a
+    /// missing attribute, and so is a call with a missing argument, which is not made. For one request each
+    /// distinct call is made at most once.
+    pub fn add_function<R: Into<Value<'static>>>(
+        &mut self,
+        name: impl AsRef<str>,
+        function: impl Fn(&[Value<'_>]) -> R + Send + Sync + 'static,
+    ) {
+        self.functions
+            .insert(name.as_ref().to_owned(), Arc::new(move |arguments| function(arguments).into()));
+    }
+
+    pub(crate) fn supplies(&self, origin: &Origin) -> Result<(), Error> {
+        let mut faults = Faults::default();
+        for (need, span) in &origin.needs {
+            let name = &origin.text[span.clone()];
+            match (need, &self.attributes) {
+                (Need::Attribute, Some(declared)) if !declared.contains(name) => faults.push_with(|| {
+                    Fault::unknown("attribute", name, declared.iter().map(String::as_str))
+                        .or_help("the program declares the attributes that its requests have")
+                }),
+                (Need::Function, _) if !self.functions.contains_key(name) => faults.push_with(|| {
+                    Fault::unknown("function", name, self.functions.keys().map(String::as_str))
+                        .or_help("the program must register it")
+                }),
+                (Need::Store, _) if !self.stores.contains(name) => faults.push_with(|| {
+                    let known = self.stores.iter().map(String::as_str).chain(crate::policy::BUILT_IN_STORES);
+                    Fault::unknown("store", name, known)
+                        .or_help("the program must register it; `default` and `local` always exist")
+                }),
+                _ => {}
+            }
+        }
+        faults.into_result(origin.file.as_deref(), &origin.text)
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Environment")
+            .field("attributes", &self.attributes)
+            .field("stores", &self.stores)
+            .field("functions", &self.functions.keys())
+            .finish()
+    }
+}

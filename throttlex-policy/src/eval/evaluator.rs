@@ -1,0 +1,185 @@
+//! Evaluating a policy.
+
+use std::fmt;
+
+use throttlex_core::{KeyBytes, Name};
+
+use super::facts::{Derived, Facts, Sources};
+use super::index::Index;
+use super::key_plan::KeyPlan;
+use super::probe::Probe;
+use crate::Map;
+use crate::condition::Condition;
+use crate::environment::Environment;
+use crate::fault::quoted;
+use crate::limits::Limits;
+use crate::policy::Policy;
+use crate::request::Request;
+
+/// A compiled [`Policy`]. It keeps no state, so any number of threads can share one.
+pub struct Evaluator {
+    pub(super) policy: Policy,
+    pub(super) derived: Vec<Derived>,
+    gates: Vec<Condition<Probe>>,
+    gate_index: Index,
+    tiers: Vec<Condition<Probe>>,
+    pub(super) plans: Vec<Plan>,
+    rule_index: Index,
+    positions: Map<&'static str, usize>,
+}
+
+/// A compiled rule.
+pub(super) struct Plan {
+    pub(super) when: Option<Condition<Probe>>,
+    key: KeyPlan,
+    /// For each tier of the rule, its position among the policy's.
+    tiers: Box<[usize]>,
+}
+
+/// What decides a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// An `exempt` line admits it, and no rule applies.
+    Exempt,
+    /// A `deny` line refuses it.
+    Forbidden,
+    /// It brings limits for a rule that does not exist or cannot take them.
+    Invalid,
+    /// The rules that match decide. If none does, it is admitted.
+    Rules,
+}
+
+/// A rule that applies to a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Match<'a> {
+    /// The rule's position in [`Policy::rules`].
+    pub rule: usize,
+    /// The request's own list for this rule, or else its tier's, or else the base list.
+    pub limits: &'a Limits,
+    /// What the request is counted under.
+    pub key: KeyBytes,
+    /// An attribute of the key that the request lacks, or a function of the key that gave nothing.
+    pub missing: Option<Name>,
+}
+
+impl Evaluator {
+    /// `environment` must have every function that the policy calls.
+    pub(crate) fn new(policy: &Policy, environment: &Environment) -> Self {
+        let (statements, mut sources) = (policy.statements(), Sources::new(environment));
+        let gates: Vec<_> = statements.gates.iter().map(|gate| gate.when.compile(&mut sources)).collect();
+        let tiers = statements.tiers.iter().map(|(_, when)| when.compile(&mut sources)).collect();
+        let declared: Map<Name, usize> = statements.tiers.iter().map(|(name, _)| *name).zip(0..).collect();
+        let plans: Vec<_> = (statements.rules.iter())
+            .map(|rule| Plan {
+                when: rule.when.as_ref().map(|when| when.compile(&mut sources)),
+                key: KeyPlan::new(&rule.per, &mut sources),
+                tiers: rule.tiers().map(|(name, _)| declared[&name]).collect(),
+            })
+            .collect();
+        Self {
+            policy: policy.clone(),
+            derived: sources.derived,
+            gate_index: Index::new(gates.iter().map(Some)),
+            rule_index: Index::new(plans.iter().map(|plan| plan.when.as_ref())),
+            positions: statements.rules.iter().map(|rule| rule.name.as_str()).zip(0..).collect(),
+            gates,
+            tiers,
+            plans,
+        }
+    }
+
+    /// The policy that it was compiled from.
+    #[inline]
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The position in [`Policy::rules`] of the rule with this name.
+    pub fn position(&self, rule: &str) -> Option<usize> {
+        self.positions.get(rule).copied()
+    }
+
+    /// Says what decides `request`. Only with [`Flow::Rules`] is `each` called: once for every rule that
+    /// applies, in written order.
+    #[inline]
+    pub fn evaluate<'a>(&'a self, request: &'a Request<'_>, mut each: impl FnMut(Match<'a>)) -> Flow {
+        let facts = Facts::new(request, &self.derived);
+        if let Some((_, flow)) = self.gate(&facts) {
+            return flow;
+        }
+        if request.has_own_limits() && self.why_invalid(request).is_some() {
+            return Flow::Invalid;
+        }
+        self.rule_index.find_map(&facts, |rule| {
+            if self.plans[rule].when.as_ref().is_none_or(|when| when.holds_for(&facts)) {
+                each(self.apply(rule, &facts).0);
+            }
+            None::<()>
+        });
+        Flow::Rules
+    }
+
+    /// The key of `request` under the rule at this position, whether or not the rule applies to it.
+    ///
+    /// # Panics
+    ///
+    /// If the policy has no rule at that position.
+    pub fn key(&self, rule: usize, request: &Request<'_>) -> KeyBytes {
+        self.plans[rule].key.key(&Facts::new(request, &self.derived), &mut None)
+    }
+
+    /// The attribute that [`key`](Self::key) would find missing, and panics as that does.
+    pub fn missing(&self, rule: usize, request: &Request<'_>) -> Option<Name> {
+        self.apply(rule, &Facts::new(request, &self.derived)).0.missing
+    }
+
+    /// The first `exempt` or `deny` line that holds.
+    #[inline]
+    pub(super) fn gate(&self, facts: &Facts<'_>) -> Option<(usize, Flow)> {
+        if self.gates.is_empty() {
+            return None;
+        }
+        let gate =
+            self.gate_index.find_map(facts, |gate| self.gates[gate].holds_for(facts).then_some(gate))?;
+        Some((
+            gate,
+            if self.policy.statements().gates[gate].exempts { Flow::Exempt } else { Flow::Forbidden },
+        ))
+    }
+
+    pub(super) fn why_invalid(&self, request: &Request<'_>) -> Option<String> {
+        request.own_limits().find_map(|(rule, limits)| match self.position(rule) {
+            None => Some(format!(
+                "the request has limits for {}, which is no rule",
+                quoted(&rule.escape_debug().to_string())
+            )),
+            Some(position) => {
+                let cause = self.policy.rules()[position].terms.accepts(limits).err()?;
+                Some(format!("the request's limits do not fit the rule `{rule}`: {cause}"))
+            }
+        })
+    }
+
+    /// The key and limits of a rule, and the tier that the limits are from.
+    #[inline]
+    pub(super) fn apply<'a>(&'a self, position: usize, facts: &Facts<'a>) -> (Match<'a>, Option<Name>) {
+        let (rule, plan) = (&self.policy.rules()[position], &self.plans[position]);
+        let own = facts.request.own_limits().find(|(name, _)| *name == rule.name.as_str());
+        let (limits, tier) = match own {
+            Some((_, limits)) => (limits, None),
+            None => match plan.tiers.iter().position(|tier| self.tiers[*tier].holds_for(facts)) {
+                Some(tier) => (&rule.tiers[tier].1, Some(rule.tiers[tier].0)),
+                None => (&rule.terms.limits, None),
+            },
+        };
+        let mut missing = None;
+        let key = plan.key.key(facts, &mut missing);
+        (Match { rule: position, limits, key, missing }, tier)
+    }
+}
+
+impl fmt::Debug for Evaluator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Evaluator").field("rules", &self.plans.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! Why a policy treats a request as it does.
+
+use std::fmt;
+
+use throttlex_core::{KeyBytes, Name};
+
+use super::evaluator::{Evaluator, Flow, Match};
+use super::facts::Facts;
+use super::probe::Probe;
+use crate::Set;
+use crate::condition::{Condition, Joined};
+use crate::diagnostic::line_at;
+use crate::limits::Limits;
+use crate::request::Request;
+
+/// How a policy treats one request, and why. All its text is safe to print, and so is its `Display`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// What decides the request.
+    pub flow: Flow,
+    /// Unless the rules decide: the `exempt` or `deny` line with its number, or why the request is invalid.
+    pub cause: Option<String>,
+    /// If the rules decide: every rule, in written order.
+    pub rules: Vec<(Name, Finding)>,
+}
+
+/// Whether one rule applies to a request.
+#[derive(Clone, Debug)]
+pub enum Finding {
+    /// It applies.
+    #[non_exhaustive]
+    Applies {
+        /// The tier whose limits apply, if any.
+        tier: Option<Name>,
+        /// The limits that apply.
+        limits: Limits,
+        /// What the request is counted under.
+        key: KeyBytes,
+        /// An attribute of the key that the request lacks.
+        missing: Option<Name>,
+        /// A named cost that the request lacks, or that is not a whole number.
+        invalid_cost: Option<Name>,
+    },
+    /// Its condition does not hold.
+    DoesNotApply {
+        /// The part of the condition that is false, and the values that it read.
+        because: String,
+    },
+}
+
+impl Evaluator {
+    /// What [`evaluate`](Self::evaluate) finds, with the reasons. It tries every rule, so it is slower.
+    pub fn explain(&self, request: &Request<'_>) -> Explanation {
+        let facts = Facts::new(request, &self.derived);
+        let decided = |flow, cause| Explanation { flow, cause: Some(cause), rules: Vec::new() };
+        if let Some((gate, flow)) = self.gate(&facts) {
+            let origin = self.policy.origin();
+            let line = line_at(&origin.text, origin.gate_offsets[gate]);
+            return decided(flow, format!("line {line}: {}", self.policy.statements().gates[gate]));
+        }
+        if let Some(cause) = self.why_invalid(request) {
+            return decided(Flow::Invalid, cause);
+        }
+        let rules = self.policy.rules().iter().enumerate().map(|(position, rule)| {
+            let finding = match rule.when.as_ref().zip(self.plans[position].when.as_ref()) {
+                Some((written, compiled)) if !compiled.holds_for(&facts) => {
+                    Finding::DoesNotApply { because: why_false(written, compiled, &facts) }
+                }
+                _ => {
+                    let (Match { limits, key, missing, .. }, tier) = self.apply(position, &facts);
+                    let mut costs = limits.iter().filter_map(|limit| limit.cost_name());
+                    let invalid_cost = costs.find(|cost| request.named_cost(cost.as_str()).is_none());
+                    Finding::Applies { tier, limits: limits.clone(), key, missing, invalid_cost }
+                }
+            };
+            (rule.name, finding)
+        });
+        Explanation { flow: Flow::Rules, cause: None, rules: rules.collect() }
+    }
+}
+
+fn why_false(written: &Condition, compiled: &Condition<Probe>, facts: &Facts<'_>) -> String {
+    if let (Condition::All(written), Condition::All(compiled)) = (written, compiled)
+        && let Some((written, compiled)) =
+            written.iter().zip(compiled).find(|(_, part)| !part.holds_for(facts))
+    {
+        return why_false(written, compiled, facts);
+    }
+    let (mut sources, mut values, mut seen) = (Vec::new(), Vec::new(), Set::default());
+    compiled.for_each(&mut |probe| sources.push(probe.source));
+    let mut sources = sources.into_iter();
+    written.for_each(&mut |test| {
+        if let Some(source) = sources.next().filter(|source| seen.insert(*source)) {
+            values.push(format!("{} is {:?}", test.operand, facts.get(source).cloned().unwrap_or_default()));
+        }
+    });
+    format!("`{written}` is false: {}", Joined(&values, ", "))
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = self.cause.as_deref().unwrap_or_default();
+        match self.flow {
+            Flow::Exempt => writeln!(f, "exempt by {cause}"),
+            Flow::Forbidden => writeln!(f, "forbidden by {cause}"),
+            Flow::Invalid => writeln!(f, "invalid: {cause}"),
+            Flow::Rules => {
+                self.rules.iter().try_for_each(|(rule, finding)| writeln!(f, "rule {rule} {finding}"))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DoesNotApply { because } => write!(f, "does not apply: {because}"),
+            Self::Applies { tier, limits, key, missing, invalid_cost } => {
+                write!(f, "applies: {limits}")?;
+                tier.iter().try_for_each(|tier| write!(f, " (tier {tier})"))?;
+                write!(f, "; key {key}")?;
+                missing.iter().try_for_each(|missing| write!(f, " ({missing} is missing)"))?;
+                invalid_cost
+                    .iter()
+                    .try_for_each(|cost| write!(f, "; the cost {cost} is missing or not a whole number"))
+            }
+        }
+    }
+}

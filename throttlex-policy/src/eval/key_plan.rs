@@ -1,0 +1,61 @@
+//! How a rule makes its key.
+//!
+//! `per a` is the key that a limiter would make of the value, `per a, b` is a tuple, and `per a or b` is the
+//! name of the one that is present with its value. A missing part is `()`, which no value can be.
+
+use throttlex_core::{Key, KeyBytes, KeyWriter, Name};
+
+use super::facts::{Facts, Source, Sources};
+use crate::condition::Operand;
+
+pub(super) struct KeyPlan(Box<[Part]>);
+
+enum Part {
+    One(Source),
+    /// Alternatives with their names.
+    FirstOf(Box<[(Source, Box<str>)]>),
+}
+
+impl KeyPlan {
+    pub(super) fn new<'p>(per: &'p [Vec<Operand>], sources: &mut Sources<'p>) -> Self {
+        let part = |alternatives: &'p Vec<Operand>| match &alternatives[..] {
+            [one] => Part::One(sources.of(one)),
+            many => Part::FirstOf(many.iter().map(|one| (sources.of(one), one.to_string().into())).collect()),
+        };
+        Self(per.iter().map(part).collect())
+    }
+
+    /// Sets `missing` to the first thing that the key lacks.
+    #[inline]
+    pub(super) fn key(&self, facts: &Facts<'_>, missing: &mut Option<Name>) -> KeyBytes {
+        if let [Part::One(source)] = *self.0
+            && let Some(value) = facts.get(source).and_then(|value| value.scalar())
+        {
+            return value.to_key_bytes();
+        }
+        match &*self.0 {
+            [] => KeyBytes::UNIT,
+            [part] => KeyBytes::build(|writer| part.write(facts, writer, missing)),
+            parts => KeyBytes::build(|writer| {
+                writer.tuple(|writer| parts.iter().for_each(|part| part.write(facts, writer, missing)));
+            }),
+        }
+    }
+}
+
+impl Part {
+    fn write(&self, facts: &Facts<'_>, writer: &mut KeyWriter, missing: &mut Option<Name>) {
+        let value = |source| facts.get(source)?.scalar();
+        let (written, first) = match self {
+            Self::One(source) => (value(*source).map(|value| value.write(writer)), *source),
+            Self::FirstOf(alternatives) => {
+                let present = alternatives.iter().find_map(|(source, name)| Some((name, value(*source)?)));
+                (present.map(|named| named.write(writer)), alternatives[0].0)
+            }
+        };
+        if written.is_none() {
+            ().write(writer);
+            *missing = missing.or_else(|| facts.lacking(first));
+        }
+    }
+}

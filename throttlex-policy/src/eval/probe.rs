@@ -1,0 +1,83 @@
+//! A compiled test.
+
+use std::cmp::Ordering;
+
+use super::facts::{Facts, Source, Sources};
+use super::glob::Glob;
+use super::members::Members;
+use crate::condition::{Condition, Predicate, Test, TextTest};
+use crate::scalar::Scalar;
+use crate::value::Value;
+
+pub(super) struct Probe {
+    pub(super) source: Source,
+    pub(super) check: Check,
+    pub(super) negated: bool,
+}
+
+pub(super) enum Check {
+    Has,
+    /// Text that is no number and no address, and so has one spelling.
+    Is(Box<str>),
+    In(Members),
+    Compares(Ordering, bool, Box<Scalar<'static>>),
+    StartsWith(Box<str>),
+    EndsWith(Box<str>),
+    Contains(Box<str>),
+    Matches(Glob),
+}
+
+impl Condition {
+    pub(super) fn compile<'p>(&'p self, sources: &mut Sources<'p>) -> Condition<Probe> {
+        self.map(&mut |Test { operand, predicate, negated }| Probe {
+            source: sources.of(operand),
+            check: Check::new(predicate),
+            negated: *negated,
+        })
+    }
+}
+
+impl Condition<Probe> {
+    #[inline]
+    pub(super) fn holds_for(&self, facts: &Facts<'_>) -> bool {
+        self.holds(&|probe| {
+            facts.get(probe.source).is_some_and(|value| probe.check.passes(value)) != probe.negated
+        })
+    }
+}
+
+impl Check {
+    fn new(predicate: &Predicate) -> Self {
+        match predicate {
+            Predicate::Has => Self::Has,
+            Predicate::Equals(literal) => match Scalar::of(&literal.text()) {
+                Scalar::Text(text) => Self::Is(text.into()),
+                other => Self::In(Members::one(other)),
+            },
+            Predicate::In(literals) => Self::In(Members::new(literals)),
+            Predicate::Compares(side, or_equal, number) => {
+                Self::Compares(*side, *or_equal, Box::new(Scalar::of(&number.text()).into_owned()))
+            }
+            Predicate::Text(TextTest::StartsWith, text) => Self::StartsWith(text.clone()),
+            Predicate::Text(TextTest::EndsWith, text) => Self::EndsWith(text.clone()),
+            Predicate::Text(TextTest::Contains, text) => Self::Contains(text.clone()),
+            Predicate::Text(TextTest::Matches, pattern) => Self::Matches(Glob::new(pattern)),
+        }
+    }
+
+    fn passes(&self, value: &Value<'_>) -> bool {
+        match self {
+            Self::Has => true,
+            Self::Is(text) => value.as_str() == Some(text),
+            Self::In(members) => value.scalar().is_some_and(|value| members.contains(&value)),
+            Self::Compares(side, or_equal, number) => {
+                (value.scalar().and_then(|value| value.compare(number)))
+                    .is_some_and(|order| order == *side || *or_equal && order.is_eq())
+            }
+            Self::StartsWith(start) => value.with_text(|text| text.starts_with(&**start)),
+            Self::EndsWith(end) => value.with_text(|text| text.ends_with(&**end)),
+            Self::Contains(part) => value.with_text(|text| text.contains(&**part)),
+            Self::Matches(glob) => value.with_text(|text| glob.matches(text)),
+        }
+    }
+}

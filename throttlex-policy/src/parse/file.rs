@@ -1,0 +1,189 @@
+//! The statements at the top of a policy.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use nom::Offset;
+use throttlex_core::Name;
+
+use super::body::{Body, Owner, statement_word};
+use super::condition::{Needs, condition};
+use super::statements::{end, statements};
+use super::token::{Parsed, Spanned, between, blank, expected, keyword, name, require, spaces, spanned};
+use super::{validate, warnings};
+use crate::condition::Condition;
+use crate::diagnostic::{Diagnostic, line_at};
+use crate::error::Error;
+use crate::fault::{Fault, Faults, quoted};
+use crate::policy::{BUILT_IN_STORES, Gate, Need, Origin, Policy, Statements};
+use crate::{Map, Set};
+
+pub(super) const FILE_WORDS: [&str; 5] = ["rule", "tier", "exempt", "deny", "store"];
+const MAX_RULES: usize = 10_000;
+
+#[derive(Default)]
+struct File<'a> {
+    text: &'a str,
+    statements: Statements,
+    /// Where each rule, tier and store block is named, by its keyword and name.
+    declared: Map<(&'static str, &'a str), &'a str>,
+    tier_uses: Vec<&'a str>,
+    needs: Needs<'a>,
+    gate_offsets: Vec<usize>,
+    warnings: Faults<'a>,
+    /// Whether reading stopped early, so that nothing follows from a tier being undeclared.
+    cut_short: bool,
+}
+
+pub(crate) fn policy(text: &str, path: Option<String>) -> Result<Policy, Error> {
+    let (mut file, mut faults) = (File { text, ..File::default() }, Faults::default());
+    let mut rest = text;
+    loop {
+        rest = statements(rest, &mut faults, |input, faults| file.statement(input, faults));
+        let Some(after) = rest.strip_prefix('}') else { break };
+        faults.push(Fault::new(&rest[..1], "this `}` closes no block"));
+        rest = after;
+    }
+    file.link_tiers(&mut faults);
+    if faults.len() == 0 && file.statements == Statements::default() {
+        let help = "add a rule, such as `rule api { per ip; limit 10/min }`";
+        faults.push(Fault::new(&text[..0], "the policy has no statements").help(help));
+    }
+    faults.into_result(path.as_deref(), text)?;
+    Ok(file.into_policy(path))
+}
+
+impl<'a> File<'a> {
+    fn statement(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
+        let (rest, found) = require(input, "`rule`, `tier`, `exempt`, `deny` or `store`", name)?;
+        let rest = spaces(rest);
+        match FILE_WORDS.into_iter().find(|word| word.eq_ignore_ascii_case(found)) {
+            Some("rule") => self.rule(rest, faults),
+            Some("store") => self.store(rest, faults),
+            Some("tier") => {
+                let (rest, name) = self.declare("tier", rest, faults)?;
+                let (rest, when) = self.when(spaces(rest))?;
+                self.statements.tiers.push((Name::new(name), when.value));
+                Ok((rest, ()))
+            }
+            Some(word) => {
+                let (rest, when) = self.when(rest)?;
+                if word == "exempt" {
+                    validate::exemption(&when, faults);
+                }
+                self.gate_offsets.push(self.text.offset(input));
+                self.statements.gates.push(Gate { exempts: word == "exempt", when: when.value });
+                Ok((rest, ()))
+            }
+            None => match statement_word(found) {
+                Some(word) => Fault::new(found, format!("`{word}` belongs inside a block"))
+                    .help("put it in `rule NAME { .. }`"),
+                None => Fault::unknown("statement", found, FILE_WORDS)
+                    .or_help("a policy is made of `rule`, `tier`, `exempt`, `deny` and `store`"),
+            }
+            .stop(),
+        }
+    }
+
+    fn when(&mut self, input: &'a str) -> Parsed<'a, Spanned<'a, Condition>> {
+        let Some(rest) = keyword(input, "when") else {
+            return expected(input, "`when` and a condition").stop();
+        };
+        let (rest, when) = spanned(spaces(rest), |input| condition(input, &mut self.needs))?;
+        end(rest).map(|(rest, ())| (rest, when))
+    }
+
+    fn rule(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
+        let (rest, name) = self.declare("rule", input, faults)?;
+        if self.statements.rules.len() == MAX_RULES {
+            faults.push(Fault::new(name, "the policy is above the bound of 10,000 rules"));
+            self.cut_short = true;
+            return Ok((&rest[rest.len()..], ()));
+        }
+        let (rest, body) = self.block(rest, Owner::Rule, faults)?;
+        self.tier_uses.extend(body.tiers.iter().map(|(tier, _)| tier));
+        warnings::dropped_limits(&body, &mut self.warnings);
+        self.statements.rules.push(body.into_rule(name, faults));
+        Ok((rest, ()))
+    }
+
+    fn store(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
+        let (rest, name) = self.declare("store", input, faults)?;
+        self.needs.push((Need::Store, name));
+        let (rest, body) = self.block(rest, Owner::Store, faults)?;
+        self.statements.stores.insert(Name::new(name).as_str(), body.store_settings(faults));
+        Ok((rest, ()))
+    }
+
+    fn block(&mut self, input: &'a str, owner: Owner, faults: &mut Faults<'a>) -> Parsed<'a, Body<'a>> {
+        let opener = blank(input);
+        let Some(inside) = opener.strip_prefix('{') else { return expected(input, "`{`").stop() };
+        let (rest, mut body) = Body::read(inside, owner, &mut self.needs, faults);
+        let Some(rest) = rest.strip_prefix('}') else {
+            faults.push(
+                Fault::new(between(opener, inside), "this block is never closed").help("end it with `}`"),
+            );
+            (body.broken, self.cut_short) = (true, true);
+            return Ok((rest, body));
+        };
+        Ok((rest, body))
+    }
+
+    fn declare(
+        &mut self,
+        kind: &'static str,
+        input: &'a str,
+        faults: &mut Faults<'a>,
+    ) -> Parsed<'a, &'a str> {
+        let (rest, name) = require(input, "a name", name)?;
+        match self.declared.entry((kind, name)) {
+            Entry::Vacant(vacant) => drop(vacant.insert(name)),
+            Entry::Occupied(first) => faults.push_with(|| {
+                let line = line_at(self.text, self.text.offset(first.get()));
+                Fault::new(name, format!("the {kind} {} is declared twice", quoted(name)))
+                    .help(format!("the first is on line {line}"))
+            }),
+        }
+        Ok((rest, name))
+    }
+
+    /// Finds each tier that a rule lists, and puts the rule's tiers in the order of their declarations.
+    fn link_tiers(&mut self, faults: &mut Faults<'a>) {
+        let tiers = &self.statements.tiers;
+        for tier in self
+            .tier_uses
+            .iter()
+            .filter(|tier| !self.cut_short && !self.declared.contains_key(&("tier", tier)))
+        {
+            faults.push_with(|| {
+                Fault::unknown("tier", tier, tiers.iter().map(|(name, _)| name.as_str()))
+                    .or_help(format!("declare it: {}", quoted(&format!("tier {tier} when .."))))
+            });
+        }
+        let order: Map<Name, usize> = tiers.iter().map(|(name, _)| *name).zip(0..).collect();
+        for rule in &mut self.statements.rules {
+            rule.tiers.sort_by_key(|(name, _)| order.get(name).copied());
+        }
+    }
+
+    fn into_policy(mut self, file: Option<String>) -> Policy {
+        let text = self.text;
+        let declarations = self.declared.iter().map(|((kind, _), name)| (*kind, *name));
+        warnings::unused(&self.statements, declarations, &mut self.warnings);
+        let warnings = self.warnings.into_diagnostics(file.as_deref(), text);
+        let mut seen = Set::default();
+        let needs = (self.needs.into_iter())
+            .filter(|(need, name)| {
+                seen.insert((*need, *name)) && !(*need == Need::Store && BUILT_IN_STORES.contains(name))
+            })
+            .map(|(need, name)| (need, text.offset(name)..text.offset(name) + name.len()));
+        let origin = Origin {
+            file,
+            text: text.into(),
+            needs: needs.collect(),
+            gate_offsets: self.gate_offsets,
+            warnings: warnings.into_iter().map(Diagnostic::into_warning).collect(),
+        };
+        Policy(Arc::new((self.statements, origin)))
+    }
+}

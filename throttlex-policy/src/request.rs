@@ -1,0 +1,175 @@
+//! What a policy knows of a request.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use arrayvec::ArrayVec;
+
+use crate::limits::Limits;
+use crate::scalar::Scalar;
+use crate::value::Value;
+
+/// The attributes of one request, for a policy to test and key on.
+///
+/// Names and values may be borrowed or owned. Up to 8 attributes are held with no heap allocation. `Debug`
+/// shows only the names, since values are often credentials.
+///
+/// ```
+/// use throttlex_policy::Request;
+///
+/// let user: Option<&str> = None;
+/// let request = Request::new().with("path", "/api/search").with("tokens", 1200).with("user", user);
+/// assert_eq!(request.named_cost("tokens"), Some(1200));
+/// assert!(request.get("user").is_none());
+/// ```
+#[derive(Clone)]
+pub struct Request<'a> {
+    attributes: Named<'a, Value<'a>, 8>,
+    limits: Named<'a, Limits, 1>,
+    cost: u64,
+}
+
+/// Values by name, the first `N` of them inline. A `SmallVec` would make a request invariant in its lifetime.
+#[derive(Clone)]
+struct Named<'a, T, const N: usize> {
+    inline: ArrayVec<(Cow<'a, str>, T), N>,
+    overflow: Vec<(Cow<'a, str>, T)>,
+}
+
+impl<'a> Request<'a> {
+    /// A request with no attributes and a cost of 1.
+    #[inline]
+    pub fn new() -> Self {
+        Self { attributes: Named::new(), limits: Named::new(), cost: 1 }
+    }
+
+    /// Sets an attribute, replacing any earlier value. `None` leaves it missing.
+    #[must_use]
+    #[inline(always)]
+    pub fn with(mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Value<'a>>) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    /// As [`with`](Self::with), in place.
+    #[inline(always)]
+    pub fn set(&mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Value<'a>>) {
+        self.attributes.set(name.into(), value.into());
+    }
+
+    /// Sets what the request costs under limits that have no `cost` of their own.
+    #[must_use]
+    #[inline]
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.cost = cost;
+        self
+    }
+
+    /// Replaces the list of the rule named `rule` for this request, whatever its tier.
+    ///
+    /// If the policy has no such rule, or the list does not fit the rule's `lease`, the request is invalid.
+    #[must_use]
+    pub fn limits(mut self, rule: impl Into<Cow<'a, str>>, limits: Limits) -> Self {
+        self.limits.set(rule.into(), limits);
+        self
+    }
+
+    /// The value of an attribute, unless it is missing.
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<&Value<'a>> {
+        self.attributes.get(name).filter(|value| !value.is_missing())
+    }
+
+    /// What [`cost`](Self::cost) set, or 1.
+    #[inline]
+    pub fn own_cost(&self) -> u64 {
+        self.cost
+    }
+
+    /// An attribute as a cost: `None` if it is missing, negative or not a whole number, and `u64::MAX` if it
+    /// is above that.
+    #[inline]
+    pub fn named_cost(&self, name: &str) -> Option<u64> {
+        match self.get(name)?.scalar()? {
+            Scalar::Integer(cost) if cost >= 0 => Some(cost.try_into().unwrap_or(u64::MAX)),
+            Scalar::Decimal(digits) if !digits.contains(['-', '.']) => Some(u64::MAX),
+            _ => None,
+        }
+    }
+
+    /// The same request, borrowing nothing.
+    pub fn into_owned(self) -> Request<'static> {
+        Request {
+            attributes: self.attributes.into_owned(Value::into_owned),
+            limits: self.limits.into_owned(|limits| limits),
+            cost: self.cost,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_own_limits(&self) -> bool {
+        !self.limits.inline.is_empty()
+    }
+
+    pub(crate) fn own_limits(&self) -> impl Iterator<Item = (&str, &Limits)> {
+        self.limits.iter()
+    }
+}
+
+impl Default for Request<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let present = self.attributes.iter().filter(|(_, value)| !value.is_missing());
+        f.debug_struct("Request")
+            .field("attributes", &present.map(|(name, _)| name).collect::<Vec<_>>())
+            .field("cost", &self.cost)
+            .field("limits", &self.own_limits().collect::<Vec<_>>())
+            .finish()
+    }
+}
+
+impl<'a, T, const N: usize> Named<'a, T, N> {
+    #[inline]
+    fn new() -> Self {
+        Self { inline: ArrayVec::new(), overflow: Vec::new() }
+    }
+
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
+        self.inline.iter().chain(&self.overflow).map(|(name, value)| (&**name, value))
+    }
+
+    #[inline]
+    fn get(&self, wanted: &str) -> Option<&T> {
+        self.iter().find(|(name, _)| same(name, wanted)).map(|(_, value)| value)
+    }
+
+    #[inline]
+    fn set(&mut self, name: Cow<'a, str>, value: T) {
+        let full = self.inline.is_full();
+        match self.inline.iter_mut().chain(&mut self.overflow).find(|(other, _)| same(other, &name)) {
+            Some((_, earlier)) => *earlier = value,
+            None if full => self.overflow.push((name, value)),
+            None => self.inline.push((name, value)),
+        }
+    }
+
+    fn into_owned<U>(self, own: impl Fn(T) -> U) -> Named<'static, U, N> {
+        let own = |(name, value): (Cow<'a, str>, T)| (name.into_owned().into(), own(value));
+        Named {
+            inline: self.inline.into_iter().map(own).collect(),
+            overflow: self.overflow.into_iter().map(own).collect(),
+        }
+    }
+}
+
+/// Names are short and mostly differ at once, where a loop beats a call to `memcmp`.
+#[inline(always)]
+fn same(one: &str, other: &str) -> bool {
+    one.len() == other.len() && one.bytes().zip(other.bytes()).all(|(one, other)| one == other)
+}
