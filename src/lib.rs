@@ -1,3 +1,97 @@
 //! Exact, fast rate limiting for any executor.
+//!
+//! | To | Use |
+//! |---|---|
+//! | limit a function | [`#[throttle("10/min sliding")]`](throttle) |
+//! | limit by key, wait, reserve and settle | [`Limiter`] and [`Permit`] |
+//! | load rules from a file at run time | [`Policy`] and [`PolicyLimiter`] |
+//! | share limits across a fleet | `redis::RedisStore` (feature `redis`) |
+//! | keep limits in a database of your own | [`cas`] or [`Store`], and `testkit` (feature `testkit`) |
+//!
+//! ```
+//! use throttlex::Limiter;
+//!
+//! # smol::block_on(async {
+//! let limiter = Limiter::new("10/s burst 20, 1000/day fixed")?;
+//! match limiter.check("alice").await {
+//!     Ok(allowed) => println!("{} left", allowed.remaining()),
+//!     Err(denied) => println!("try again in {:?}", denied.retry_after()),
+//! }
+//! limiter.check("alice").cost(5).wait().await?;
+//! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+//! ```
+//!
+//! Nothing is spawned on your executor: one thread, started when first needed, runs timers and the
+//! clean-up that `Drop` cannot await. Every future is `Send`.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `macros` (default) | `#[throttle]` |
+//! | `redis`, `redis-tls` | the Redis store, and TLS for it |
+//! | `tower` | middleware for HTTP and gRPC servers and clients |
+//! | `watch` | reloading a policy when its file changes |
+//! | `metrics` | metrics through the `metrics` facade, and `tracing` events |
+//! | `serde` | policies and limits as configuration, and decisions as data |
+//! | `testkit` | property tests for stores |
+//! | `tokio` | a clock that follows `tokio::time::pause` |
 
-pub use throttlex_core::*;
+mod builder;
+mod call;
+mod decision;
+mod engine;
+mod event;
+mod guard;
+#[cfg(doctest)]
+mod guides;
+mod into_terms;
+mod lease;
+mod limiter;
+mod permit;
+mod policy_builder;
+mod policy_limiter;
+mod remote;
+#[cfg(feature = "serde")]
+mod serialize;
+#[cfg(feature = "tokio")]
+mod tokio_clock;
+
+pub use builder::Builder;
+pub use call::Call;
+pub use decision::{Allowed, Denied, LimitStatus};
+pub use event::Event;
+pub use into_terms::IntoTerms;
+pub use limiter::{ByKey, Limiter, LimiterBuilder};
+pub use permit::Permit;
+pub use policy_builder::{PolicyLimiterBuilder, PolicySetup};
+pub use policy_limiter::{ByRequest, PolicyLimiter, RuleHandle};
+pub use throttlex_core::breaker::BreakerState;
+#[cfg(feature = "testkit")]
+pub use throttlex_core::testkit;
+pub use throttlex_core::{
+    Adaptive, Algorithm, BreakerSettings, Clock, Cost, Key, KeyBytes, KeyWriter, Limit, ManualClock,
+    MemoryStats, MemoryStore, Name, OnFailure, Period, Reason, Store, StoreError, SystemClock, async_trait,
+    cas,
+};
+pub use throttlex_policy::{AsValue, Error, Limits, Policy, Request, Terms, Value};
+#[cfg(feature = "redis")]
+pub use throttlex_redis as redis;
+#[cfg(feature = "tokio")]
+pub use tokio_clock::TokioClock;
+
+/// The parts of a [`Policy`], for tools that look into one.
+pub mod policy {
+    pub use throttlex_policy::{
+        Diagnostic, Environment, Evaluator, Explanation, Finding, Flow, Match, Rule, StoreSettings,
+        parse_duration,
+    };
+}
+
+/// The data of the [`Store`] contract, for a store that decides next to its data.
+pub mod store {
+    pub use throttlex_core::{
+        Action, Amendment, Ban, Bans, Charge, Charges, Few, Fit, Micros, Mode, Outcome, Part, Place, Quota,
+        Receipt, Record, Refund, Ruling, Scope, Standing, Tally, Ticket, Verdict, algorithm,
+    };
+}

@@ -84,9 +84,6 @@ pub enum StoreError {
     /// request is denied with `store_unavailable`, whatever `on failure` says.
     #[error("the store is at its memory budget")]
     NoRoom,
-    /// The store's circuit breaker is open, so the call was not made.
-    #[error("the store's circuit breaker is open")]
-    BreakerOpen,
 }
 
 impl StoreError {

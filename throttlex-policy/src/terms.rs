@@ -45,6 +45,25 @@ impl Terms {
         }
     }
 
+    /// Checks terms that were put together by hand as parsing checks text.
+    ///
+    /// # Errors
+    ///
+    /// If a statement is out of bounds, or two do not go together.
+    pub fn validate(&self) -> Result<(), Error> {
+        let faults = [
+            (self.ban == Some(Duration::ZERO), "the ban is zero"),
+            (self.lease == Some(Duration::ZERO), "the lease is zero"),
+            (self.lease.is_some() && self.ban.is_some(), "a rule with `ban` cannot be leased"),
+            (self.nodes == Some(0), "the number of nodes is zero"),
+        ];
+        if let Some((_, cause)) = faults.into_iter().find(|(found, _)| *found) {
+            return Err(Error::new(cause));
+        }
+        self.breaker.iter().try_for_each(BreakerSettings::validate)?;
+        self.accepts(&self.limits)
+    }
+
     /// The statements other than the limits.
     pub(crate) fn options(&self) -> impl Iterator<Item = String> {
         let own = [

@@ -1,0 +1,80 @@
+//! What all rules and stores of one limiter share.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use smol::lock::RwLock;
+use throttlex_core::{AnyClock, Clock, EvictionListener, KeyBytes, Micros, Name};
+
+use super::queue::Queues;
+use crate::decision::Decision;
+use crate::event::Event;
+
+pub(crate) type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
+
+pub(crate) struct Context {
+    pub(crate) name: Name,
+    pub(crate) clock: AnyClock,
+    pub(crate) queues: Queues,
+    /// Stores in memory hold this weakly, and so report evictions for as long as the limiter lives.
+    pub(crate) on_eviction: Arc<EvictionListener>,
+    hook: Option<Hook>,
+    /// Each piece of housekeeping under way holds it for reading.
+    chores: Arc<RwLock<()>>,
+}
+
+impl Context {
+    pub(crate) fn new(name: Name, clock: AnyClock, hook: Option<Hook>, max_waiters: usize) -> Self {
+        let listener = hook.clone();
+        let on_eviction =
+            Arc::new(move |keys| listener.iter().for_each(|hook| hook(&Event::Evicted { keys })));
+        Self { name, clock, queues: Queues::new(max_waiters), on_eviction, hook, chores: Arc::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn now(&self) -> Micros {
+        self.clock.now()
+    }
+
+    /// Calls the user's hook, so no lock may be held.
+    pub(crate) fn emit(&self, event: Event<'_>) {
+        if let Some(hook) = &self.hook {
+            hook(&event);
+        }
+    }
+
+    /// Whether anybody wants to [hear](Self::report) of a decision of this kind.
+    #[inline(always)]
+    pub(crate) fn wants_report(&self, admitted: bool) -> bool {
+        self.hook.is_some() && !admitted
+    }
+
+    /// Tells of the decision that a caller gets. Peeks are not reported.
+    pub(crate) fn report(&self, decision: &Decision, key: Option<&KeyBytes>) {
+        if self.wants_report(decision.reason.is_none())
+            && let Err(denied) = &decision.clone().into_result()
+        {
+            self.emit(Event::Denied { key, denied });
+        }
+    }
+
+    /// Sees a piece of housekeeping through, whatever becomes of the caller. It is polled once here, so
+    /// that a store in memory has applied it, and a remote store queued it, when this returns.
+    pub(crate) fn detach(&self, chore: impl Future<Output = ()> + Send + 'static) {
+        let under_way = self.chores.try_read_arc();
+        let mut chore = Box::pin(async move {
+            // This may run in a `Drop`, where a store's panic would abort the process.
+            let _panicked = AssertUnwindSafe(chore).catch_unwind().await;
+            drop(under_way);
+        });
+        if chore.as_mut().now_or_never().is_none() {
+            self.clock.spawn(chore);
+        }
+    }
+
+    /// Completes once the housekeeping that is under way is done.
+    pub(crate) async fn chores_done(&self) {
+        self.chores.write().await;
+    }
+}

@@ -1,0 +1,112 @@
+//! A rule at run time, and the short way to check it.
+
+use std::sync::Arc;
+
+use throttlex_core::time::micros;
+use throttlex_core::{
+    Action, Algorithm, Cost, Fit, KeyBytes, Micros, Name, OnFailure, Quota, Scope, Standing, StoreError,
+};
+use throttlex_policy::{Limits, Terms};
+
+use super::{Backend, Context, Site};
+use crate::decision::Decision;
+use crate::guard::Guard;
+
+/// Everything about a rule but its limits, which can differ from request to request.
+pub(crate) struct Rule {
+    pub(crate) scope: Scope,
+    pub(crate) backend: Backend,
+    pub(crate) context: Arc<Context>,
+    /// Rules with the same store name have the same backend.
+    pub(crate) store: Name,
+    pub(crate) ban: Option<Micros>,
+    pub(crate) lease: Option<Micros>,
+    pub(crate) shadow: bool,
+    pub(crate) on_failure: OnFailure,
+    /// How many processes share the store, where that is not left to the heartbeat.
+    pub(crate) nodes: Option<u64>,
+    pub(crate) guard: Guard,
+}
+
+impl Rule {
+    /// `previous` is the rule of this name that a reload replaces.
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        name: Name,
+        terms: &Terms,
+        (store, backend): (Name, Backend),
+        previous: Option<&Self>,
+    ) -> Arc<Self> {
+        let on_failure = terms.on_failure.unwrap_or_default();
+        if let (Some(remote), OnFailure::Local, None) = (backend.remote(), on_failure, terms.nodes) {
+            remote.census.start(&remote.link);
+        }
+        Arc::new(Self {
+            scope: Scope::new(context.name, name),
+            context: context.clone(),
+            store,
+            ban: terms.ban.map(micros),
+            lease: terms.lease.map(micros).filter(|_| backend.remote().is_some()),
+            backend,
+            shadow: terms.shadow,
+            on_failure,
+            nodes: terms.nodes,
+            guard: Guard::new(terms.breaker, previous.map(|rule| &rule.guard)),
+        })
+    }
+
+    /// The quota, if `limits` is one plain rate limit that [`check`](Self::check) can take.
+    #[inline]
+    pub(crate) fn lone(&self, limits: &Limits) -> Option<Quota> {
+        let [(limit, quota)] = limits.entries() else { return None };
+        let plain = limit.cost == Cost::Request && limit.algorithm != Algorithm::Concurrent;
+        (plain && !self.shadow && !self.guard.watches(limits)).then_some(*quota)
+    }
+
+    /// Checks a [lone](Self::lone) limit where that is a matter of one table: a known key in memory, a lease
+    /// in hand, or a store whose breaker is open. `None` means that nothing was charged and an
+    /// [`Attempt`](super::Attempt) has to decide, which it does on every denial of a caller who `waits`.
+    #[inline(always)]
+    pub(crate) fn check(&self, key: &KeyBytes, quota: &Quota, cost: u64, waits: bool) -> Option<Decision> {
+        let (quota, (fit, standing), degraded): (Quota, (Fit, Standing), bool) = match &self.backend {
+            Backend::Memory(store) => (*quota, store.check(&self.scope, key, quota, cost)?, false),
+            Backend::Remote(remote) => remote.check(self, key, quota, cost)?,
+        };
+        let wait = match fit {
+            Fit::Now => 0,
+            Fit::After(wait) if !waits && (self.ban.is_none() || degraded) => wait,
+            _ => return None,
+        };
+        if self.context.wants_report(wait == 0) {
+            self.report(*key, quota, standing, wait, degraded);
+        }
+        Some(Decision::lone(self.scope.rule(), quota, standing, wait, degraded))
+    }
+
+    /// Blocks, unblocks or resets a key. This process obeys even if the store cannot be reached.
+    pub(crate) async fn administer(&self, key: KeyBytes, action: Action) -> Result<(), StoreError> {
+        if matches!(action, Action::Reset) {
+            self.guard.reset(self, &key);
+        }
+        if let Backend::Remote(remote) = &self.backend {
+            remote.amend_fallback(self.scope, key, action.clone());
+        }
+        let result = self.backend.amend(Site::Store, self.scope, key, action).await;
+        if let Backend::Remote(remote) = &self.backend {
+            remote.leases.surrender(&self.scope, &key);
+        }
+        self.wake(&key);
+        result.map(drop)
+    }
+
+    /// Has the first waiter for `key` try again, as there may be room now.
+    pub(crate) fn wake(&self, key: &KeyBytes) {
+        self.context.queues.nudge(|| self.scope.mask(key));
+    }
+
+    /// Takes its arguments by value, so that the caller can keep them in registers.
+    #[inline(never)]
+    fn report(&self, key: KeyBytes, quota: Quota, standing: Standing, wait: Micros, degraded: bool) {
+        self.context.report(&Decision::lone(self.scope.rule(), quota, standing, wait, degraded), Some(&key));
+    }
+}

@@ -1,0 +1,64 @@
+//! What a limiter tells its event hook.
+
+use throttlex_core::breaker::BreakerState;
+use throttlex_core::{KeyBytes, StoreError};
+use throttlex_policy::Error;
+
+use crate::decision::Denied;
+
+/// Something that an operator may want to know of. See [`Builder::on_event`](crate::Builder::on_event).
+///
+/// `Debug` leaves keys out. A key's `Display` shows it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A caller was denied. A peek raises no event, and a waiter only one, when it gives up.
+    Denied {
+        /// The key under the rule that decided, if a rule did.
+        key: Option<&'a KeyBytes>,
+        /// What the caller gets.
+        denied: &'a Denied,
+    },
+    /// A shadow rule would have denied a request that was admitted.
+    ShadowDenied {
+        /// The key under that rule.
+        key: &'a KeyBytes,
+        /// What the caller would have got.
+        denied: &'a Denied,
+    },
+    /// A call to a store failed. While the store's breaker is open no calls are made, so none fail.
+    StoreError {
+        /// The store's name, which is `default` unless a policy names another.
+        store: &'a str,
+        /// The cause.
+        error: &'a StoreError,
+    },
+    /// The circuit breaker in front of a store changed its state.
+    StoreBreaker {
+        /// The store's name.
+        store: &'a str,
+        /// Which of its nodes. 0 unless the store is a cluster.
+        node: u32,
+        /// The new state.
+        state: BreakerState,
+    },
+    /// A store in memory was at its budget, and evicted keys that had used little.
+    Evicted {
+        /// How many.
+        keys: u64,
+    },
+    /// A request lacks an attribute that a rule is keyed by, so it shares a key with all others that do.
+    MissingAttribute {
+        /// The rule.
+        rule: &'a str,
+        /// The attribute.
+        attribute: &'a str,
+    },
+    /// A new policy is in force.
+    Reloaded,
+    /// A new policy was refused, and the old one stays in force.
+    ReloadFailed {
+        /// What is wrong with it.
+        error: &'a Error,
+    },
+}

@@ -1,0 +1,106 @@
+//! The permit of an admitted request.
+
+use std::fmt;
+use std::ops::Deref;
+
+use futures::future::join_all;
+use throttlex_core::Few;
+
+use crate::decision::Allowed;
+use crate::engine::{Holding, Settles};
+
+/// An admitted request that is still under way. It dereferences to its [`Allowed`].
+///
+/// It holds the request's concurrency slots, lets you replace an estimated cost with the true one, and
+/// tells breakers and adaptive limits how the work went. Dropping it keeps the charge, frees the slots and
+/// reports no outcome. On a shared store its slots are renewed in the background, and expire 30 s after a
+/// crash.
+///
+/// Once polled, a settlement is seen through even if its future is dropped. If the store fails, the event
+/// hook hears of it, and the call is not repeated.
+#[must_use = "dropping a permit frees its concurrency slots at once"]
+pub struct Permit {
+    allowed: Allowed,
+    holdings: Few<Holding>,
+}
+
+impl Permit {
+    pub(crate) fn new(allowed: Allowed, holdings: Few<Holding>) -> Self {
+        Self { allowed, holdings }
+    }
+
+    /// Replaces the request's own cost with `actual`, in every rate limit that has no `cost` of its own.
+    /// It can be repeated.
+    ///
+    /// More is charged now, even past the limit, and later requests wait out the debt. Less is given back
+    /// as far as the key is then no better off than if `actual` had been charged at first. A cost above
+    /// 10^15 counts as that.
+    pub async fn settle(&self, actual: u64) {
+        self.settle_where(|holding| holding.set_cost(Settles::Own, actual)).await;
+    }
+
+    /// As [`settle`](Self::settle), for the rate limits written with `cost NAME`.
+    pub async fn settle_of(&self, name: &str, actual: u64) {
+        self.settle_where(|holding| holding.set_cost(Settles::Named(name), actual)).await;
+    }
+
+    /// As [`settle`](Self::settle), but when the permit is dropped. It does no I/O, so a stream that may be
+    /// cut off can call it for every chunk.
+    pub fn set_cost(&self, actual: u64) {
+        self.holdings.iter().for_each(|holding| _ = holding.set_cost(Settles::Own, actual));
+    }
+
+    /// As [`set_cost`](Self::set_cost), for the rate limits written with `cost NAME`.
+    pub fn set_cost_of(&self, name: &str, actual: u64) {
+        self.holdings.iter().for_each(|holding| _ = holding.set_cost(Settles::Named(name), actual));
+    }
+
+    /// Settles every cost to 0, and frees the slots.
+    pub async fn refund(self) {
+        self.settle_where(|holding| holding.set_cost(Settles::All, 0)).await;
+    }
+
+    /// Settles every cost of one rule to 0. It does nothing if that rule charged nothing.
+    pub async fn refund_rule(&self, name: &str) {
+        self.settle_where(|holding| holding.rule().as_str() == name && holding.set_cost(Settles::All, 0))
+            .await;
+    }
+
+    /// Ends the permit, and tells breakers and adaptive limits that the work went well, and how long it took.
+    pub fn succeed(self) {
+        self.finish(false);
+    }
+
+    /// Ends the permit, and tells breakers and adaptive limits that the work failed.
+    pub fn fail(self) {
+        self.finish(true);
+    }
+
+    /// [`succeed`](Self::succeed) on `Ok`, and [`fail`](Self::fail) on `Err`.
+    pub fn record<T, E>(self, result: &Result<T, E>) {
+        self.finish(result.is_err());
+    }
+
+    fn finish(mut self, failed: bool) {
+        self.holdings.iter_mut().for_each(|holding| holding.record(failed));
+    }
+
+    async fn settle_where(&self, changes: impl Fn(&Holding) -> bool) {
+        let settling = join_all(self.holdings.iter().filter(|holding| changes(holding)).map(Holding::settle));
+        settling.await;
+    }
+}
+
+impl Deref for Permit {
+    type Target = Allowed;
+
+    fn deref(&self) -> &Allowed {
+        &self.allowed
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Permit").field(&self.allowed).finish()
+    }
+}

@@ -1,0 +1,76 @@
+//! Keeping the concurrency slots that live permits hold in a remote store.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use futures::future::{AbortHandle, abortable};
+use futures::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
+use throttlex_core::time::SECOND;
+use throttlex_core::{Action, Clock, KeyBytes, Micros, Scope, Ticket};
+
+use super::Link;
+use crate::engine::Context;
+
+/// How long a slot outlives a process that has crashed.
+pub(crate) const SLOT_TTL: Micros = 30 * SECOND;
+/// Several renewals in a row can fail before a slot is lost.
+const EVERY: Micros = 5 * SECOND;
+const AT_ONCE: usize = 256;
+
+/// The key of each slot, and when it was taken.
+type Slots = Mutex<HashMap<(Ticket, Scope), (KeyBytes, Micros), ahash::RandomState>>;
+
+#[derive(Default)]
+pub(crate) struct Renewals {
+    slots: Arc<Slots>,
+    routine: OnceLock<Routine>,
+}
+
+/// A background loop that ends when this is dropped.
+pub(super) struct Routine(AbortHandle);
+
+impl Renewals {
+    /// Renews a ticket's slots until they are [dropped](Self::drop_slots).
+    pub(crate) fn keep(&self, link: &Arc<Link>, ticket: Ticket, scope: Scope, key: KeyBytes) {
+        let now = link.context.now();
+        self.slots.lock().insert((ticket, scope), (key, now));
+        self.routine
+            .get_or_init(|| Routine::spawn(&link.context, renew(link.clone(), self.slots.clone(), now)));
+    }
+
+    pub(crate) fn drop_slots(&self, ticket: Ticket, scope: Scope) {
+        self.slots.lock().remove(&(ticket, scope));
+    }
+}
+
+impl Routine {
+    pub(super) fn spawn(context: &Context, routine: impl Future<Output = ()> + Send + 'static) -> Self {
+        let (routine, handle) = abortable(routine);
+        context.clock.spawn(routine.map(drop).boxed());
+        Self(handle)
+    }
+}
+
+impl Drop for Routine {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+async fn renew(link: Arc<Link>, slots: Arc<Slots>, mut now: Micros) {
+    loop {
+        link.context.clock.sleep_until(now + EVERY).await;
+        now = link.context.now();
+        let due: Vec<(Ticket, Scope, KeyBytes)> = {
+            let mut slots = slots.lock();
+            let wanted = 2 * slots.len();
+            slots.shrink_to(wanted);
+            let old = slots.iter().filter(|(_, (_, taken))| now.abs_diff(*taken) >= EVERY);
+            old.map(|((ticket, scope), (key, _))| (*ticket, *scope, *key)).collect()
+        };
+        let renew =
+            |(ticket, scope, key)| link.amend(scope, key, Action::Renew { ticket, ttl: SLOT_TTL }).map(drop);
+        stream::iter(due).for_each_concurrent(AT_ONCE, renew).await;
+    }
+}
