@@ -1,1 +1,14 @@
-//! A store made of two methods over bytes: load, and compare-and-swap.
+//! A store from two methods over bytes.
+//!
+//! Implement [`Backend`] for anything that can load a value and replace it if it has not changed.
+//! [`CasStore`] then runs ThrottleX's own state machines on those bytes, which gives every algorithm, lists,
+//! bans, permits and leases. `docs/custom-stores.md` has a walk-through and the byte format.
+
+mod backend;
+mod format;
+mod lane;
+mod silence;
+mod store;
+
+pub use backend::{Backend, BackendError};
+pub use store::CasStore;

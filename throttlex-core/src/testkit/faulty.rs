@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use crate::amendment::Amendment;
+use crate::cas::{Backend, BackendError};
 use crate::clock::{AnyClock, Clock};
 use crate::key_bytes::KeyBytes;
 use crate::request::{Charges, Few, Receipt, Scope, Verdict};
@@ -93,13 +94,15 @@ impl<S> Faulty<S> {
         self.plan.lock().calls
     }
 
-    async fn spoil<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    async fn spoil<T, E: From<StoreError>>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
         let fault = self.plan.lock().draw();
         let sleep = |length| self.clock.sleep_until(self.clock.now() + micros(length));
         match fault {
             None => call.await,
-            Some(Fault::Error) => Err(StoreError::failed("injected error")),
-            Some(Fault::LostReply) => call.await.and(Err(StoreError::failed("injected loss of the reply"))),
+            Some(Fault::Error) => Err(StoreError::failed("injected error").into()),
+            Some(Fault::LostReply) => {
+                call.await.and(Err(StoreError::failed("injected loss of the reply").into()))
+            }
             Some(Fault::Delay(length)) => {
                 sleep(length).await;
                 call.await
@@ -133,6 +136,23 @@ impl<S: Store> Store for Faulty<S> {
 
     fn place(&self, scope: &Scope, key: &KeyBytes) -> Place {
         self.inner.place(scope, key)
+    }
+}
+
+#[async_trait]
+impl<B: Backend> Backend for Faulty<B> {
+    async fn load(&self, key: &str) -> Result<Option<Vec<u8>>, BackendError> {
+        self.spoil(self.inner.load(key)).await
+    }
+
+    async fn swap(
+        &self,
+        key: &str,
+        old: Option<&[u8]>,
+        new: &[u8],
+        ttl: Duration,
+    ) -> Result<bool, BackendError> {
+        self.spoil(self.inner.swap(key, old, new, ttl)).await
     }
 }
 

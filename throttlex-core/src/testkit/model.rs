@@ -131,7 +131,9 @@ impl Model {
     /// The keys on which stores may differ if the clock goes back from `now`.
     pub(super) fn open_to_the_past(&self, now: Micros) -> Vec<(Scope, KeyBytes)> {
         let open = self.ledgers.iter().filter(|ledger| {
-            ledger.refusal_ends().any(|end| end <= now)
+            // A store that only hides what has expired finds nothing to clear, and then shows it again.
+            (ledger.accounts.is_empty() && ledger.refusal_ends().next().is_none())
+                || ledger.refusal_ends().any(|end| end <= now)
                 || ledger.accounts.iter().any(|account| account.is_open_to_the_past(now))
         });
         open.map(|ledger| (ledger.scope, ledger.key)).collect()

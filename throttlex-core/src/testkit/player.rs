@@ -85,10 +85,10 @@ impl Player {
                 }
             }
             Step::StepBack(by) => {
+                self.stage.go_to(now.saturating_sub(*by));
                 for (scope, key) in self.model.open_to_the_past(now) {
                     self.amend(scope, key, Action::Reset, None).await?;
                 }
-                self.stage.go_to(now.saturating_sub(*by));
             }
             Step::Decide(mode, parts) => {
                 for parts in self.stage.groups(parts) {

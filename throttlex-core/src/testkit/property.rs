@@ -34,14 +34,14 @@ macro_rules! properties {
 
 properties! {
     ExactDecisions "exact_decisions" "Each algorithm's answers and waits are exact, and a denial charges nothing.",
-    Expiry "expiry" "Usage, slots and bans last until their last microsecond, and no longer.",
-    Reclaiming "reclaiming" "State that has run out is deleted in the end, without being asked for again.",
     Lists "lists" "The limits of a request are charged together or not at all.",
     KeyIsolation "key_isolation" "Different keys, rules and limiters never share state, however alike they look.",
     LimitChanges "limit_changes" "A new count or burst keeps what is used, and a new period starts afresh.",
     Bans "bans" "Bans and blocks start, lengthen and lift as they should.",
     Permits "permits" "Slots are held until released or expired, and refunds give back no more than is due.",
     Leases "leases" "A lease takes what it asks for, up to a tenth of what remains.",
+    Expiry "expiry" "Usage, slots and bans last until their last microsecond, and no longer.",
+    Reclaiming "reclaiming" "State that has run out is deleted in the end, without being asked for again.",
     ClockSteps "clock_steps" "A clock that steps back creates no allowance and locks nobody out.",
     Bounds "bounds" "Counts up to 10^15 and periods from 1 ms to 366 days stay exact.",
     FullLogs "full_logs" "A sliding window is exact up to 1,000 admissions, and within a thousandth above.",

@@ -87,7 +87,9 @@ fn simpler(step: &Step) -> Vec<Step> {
                 [2, callers / 2, callers.saturating_sub(1)].into_iter().filter(|n| (2..*callers).contains(n));
             let fewer = fewer.map(|callers| race(callers, (**step).clone()));
             let smaller = simpler(step).into_iter().map(|step| race(*callers, step));
-            [(**step).clone()].into_iter().chain(fewer).chain(smaller).collect()
+            let on_one_task =
+                threads.then(|| Step::Race { callers: *callers, threads: false, step: step.clone() });
+            [(**step).clone()].into_iter().chain(on_one_task).chain(fewer).chain(smaller).collect()
         }
         _ => Vec::new(),
     }

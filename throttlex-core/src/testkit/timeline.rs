@@ -38,7 +38,7 @@ pub enum Step {
         short: bool,
     },
     /// Moves the clock back. A store may or may not have forgotten what has run out by then, so keys with
-    /// such state are reset first.
+    /// such state are then reset.
     StepBack(Micros),
     /// Decides these parts, in one call for each group that the store places them in.
     Decide(Mode, Few<Part>),

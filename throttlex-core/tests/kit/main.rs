@@ -1,6 +1,7 @@
-//! The algorithms and `MemoryStore` under the kit.
+//! The algorithms and `MemoryStore` under the kit, and the kit against stores that are wrong.
 
-use throttlex_core::MemoryStore;
-use throttlex_core::testkit::{Kit, store_tests};
-
-store_tests!(|clock| async { MemoryStore::new().clock(clock) }, kit = Kit::new().cases(400));
+mod flawed;
+mod memory;
+mod refunds;
+mod reports;
+mod table;

@@ -15,13 +15,14 @@ use crate::request::{Charge, Mode, Part, Ruling, Scope, Verdict};
 use crate::store::StoreError;
 use crate::testkit::model::Model;
 use crate::testkit::stage::race;
-use crate::testkit::timeline::Step;
+use crate::testkit::timeline::{HORIZON, Step};
 use crate::testkit::wording;
-use crate::time::{DAY, SECOND};
+use crate::time::{DAY, Micros};
 
-/// A store gets this many rounds of calls, a minute apart on its clock, in which to reclaim spent state.
+/// A store gets this many rounds of calls, an hour apart on its clock, in which to reclaim spent state.
 const RECLAIM_ROUNDS: u64 = 64;
 const CALLS_IN_A_ROUND: usize = 16;
+const HOUR: Micros = DAY / 24;
 
 impl Player {
     /// A caller that the store turns away as overloaded must leave no trace, so it is left out.
@@ -107,15 +108,17 @@ impl Player {
 
     pub(super) async fn reclaim(&mut self) -> Played {
         let then = self.stage.now();
-        let long_after = self.model.ends(then).last().unwrap_or(&then).saturating_add(DAY);
+        // As late as can be, since a store that purges on a timer may have seen later times in other timelines.
+        let long_after = HORIZON - RECLAIM_ROUNDS * HOUR;
+        if self.model.ends(then).last().unwrap_or(&then).saturating_add(DAY) > long_after {
+            return Ok(());
+        }
         let scope = Scope::new(Name::new(""), Name::new("busy"));
         let charges = Limit::fixed(1_000, Duration::from_secs(1)).quota().map(|quota| Charge::new(quota, 1));
         let busy = [Part { scope, key: KeyBytes::UNIT, ban: None, charges: charges.into_iter().collect() }];
         let (rows, mut looked) = (self.rows.len(), Ok(()));
         for round in 0..RECLAIM_ROUNDS {
-            if !self.stage.go_to(long_after.saturating_add(round * 60 * SECOND)) {
-                break;
-            }
+            self.stage.go_to(long_after + round * HOUR);
             self.rows.truncate(rows);
             let calls = (0..CALLS_IN_A_ROUND).map(|turn| self.stage.decide(turn, Mode::Check, &busy));
             join_all(calls.collect::<Vec<_>>()).await;
@@ -129,7 +132,7 @@ impl Player {
             }
         }
         looked.map_err(|_| {
-            "State was still there a day after it ran out: it has no TTL, or nothing deletes what has expired. \
+            "State was still there long after it ran out: it has no TTL, or nothing deletes what has expired. \
              If expiry runs on the back end's own clock, skip this property."
                 .into()
         })

@@ -45,7 +45,7 @@ pub fn timeline(property: Property) -> impl Strategy<Value = Timeline> {
         Property::KeyIsolation => isolation().boxed(),
         Property::LimitChanges => Recipe { changes: true, ..plain }.steps(),
         Property::Bans => Recipe { bans: true, ..plain }.steps(),
-        Property::Permits => Recipe { permits: true, ..plain }.steps(),
+        Property::Permits => Recipe { permits: true, ..plain }.with_rules(permits),
         Property::Leases => Recipe { leases: true, permits: true, ..plain }.steps(),
         Property::ClockSteps => Recipe { steps_back: true, lists: false, ..rich }.steps(),
         Property::Bounds => {
@@ -238,6 +238,18 @@ fn advance(rules: &[Part]) -> impl Strategy<Value = Step> + use<> {
 fn to_end() -> impl Strategy<Value = Step> {
     (prop_oneof![3 => Just(0), 1 => 0..8_usize], any::<bool>())
         .prop_map(|(nth, short)| Step::AdvanceToEnd { nth, short })
+}
+
+/// Now and then a permit outlives the state that it was charged to, and is refunded to the next.
+fn permits(recipe: Recipe, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> + use<> {
+    let hold = Step::Decide(Mode::Hold { ticket: Ticket(1), ttl: Some(SECOND) }, rules.into());
+    let reset = Step::Amend(rules[0].scope, rules[0].key, Action::Reset);
+    let late =
+        select(vec![reset, Step::AdvanceToEnd { nth: usize::MAX, short: false }]).prop_map(move |end| {
+            vec![hold.clone(), end, hold.clone(), Step::GiveBack { permit: 1, percent: 100 }]
+        });
+    let run = prop_oneof![3 => vec(recipe.step(rules), 5), 1 => late];
+    vec(run, 2..8).prop_map(|runs| runs.concat())
 }
 
 /// A few calls, and then a look at everything on both sides of each end.

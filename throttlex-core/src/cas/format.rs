@@ -1,0 +1,204 @@
+//! The keys and values that a back end keeps. `docs/custom-stores.md` gives the layout.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use unsigned_varint::{decode, encode};
+
+use crate::algorithm::{Bucket, Log, Slot, Slots, Usage, Window};
+use crate::ban::{Ban, Bans};
+use crate::key_bytes::KeyBytes;
+use crate::limit::{Algorithm, Limit, Period};
+use crate::name::Name;
+use crate::quota::{MAX_COUNT, MAX_PERIOD, MAX_USED};
+use crate::record::Record;
+use crate::request::{Scope, Ticket};
+use crate::tally::Tally;
+use crate::time::Micros;
+
+const VERSION: u8 = 1;
+/// The version and the stamp.
+const HEAD: usize = 9;
+/// In the order of their stored numbers.
+const ALGORITHMS: [Algorithm; 5] =
+    [Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket, Algorithm::Leaky, Algorithm::Concurrent];
+/// Added to the algorithm's number if a cost name follows.
+const NAMED: u64 = 8;
+const LATEST: Micros = (1 << 62) - 1;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// Why bytes are not a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum FormatError {
+    #[error("it is in format {0}, and this version of ThrottleX reads format {VERSION}")]
+    Version(u8),
+    #[error("it ends too early")]
+    Short,
+    #[error("it goes on after its end")]
+    Long,
+    #[error("its {0} is not valid")]
+    Field(&'static str),
+}
+
+pub(super) fn key(scope: &Scope, key: &KeyBytes) -> String {
+    let [limiter, rule] =
+        [scope.limiter(), scope.rule()].map(|name| utf8_percent_encode(name.as_str(), ESCAPED));
+    let mut text = format!("throttlex:{limiter}:{rule}:");
+    for byte in key.as_bytes() {
+        let _infallible = write!(text, "{byte:02x}");
+    }
+    text
+}
+
+/// The stamp makes each value differ from those before it, even where the state has come full circle.
+pub(super) fn write(record: &Record, stamp: u64) -> Vec<u8> {
+    let mut out = Writer(Vec::with_capacity(64));
+    out.0.push(VERSION);
+    out.0.extend(stamp.to_le_bytes());
+    out.put([record.tallies.len() as u64]);
+    record.tallies.iter().for_each(|tally| out.tally(tally));
+    out.put([record.bans.is_some().into()]);
+    if let Some(&Bans { earned, blocked }) = record.bans.as_deref() {
+        out.put([earned.at, earned.until, blocked.at, blocked.until]);
+    }
+    out.0
+}
+
+/// Whether two values differ in nothing but their stamps.
+pub(super) fn same_state(one: &[u8], other: &[u8]) -> bool {
+    one.first() == other.first() && one.get(HEAD..) == other.get(HEAD..)
+}
+
+/// Checks every bound that the state machines rely on, and allocates no more than the bytes account for.
+pub(super) fn read(bytes: &[u8]) -> Result<Record, FormatError> {
+    if let Some(&version) = bytes.first().filter(|version| **version != VERSION) {
+        return Err(FormatError::Version(version));
+    }
+    let mut reader = Reader(bytes.get(HEAD..).ok_or(FormatError::Short)?);
+    let mut record = Record { tallies: reader.list(Reader::tally)?.into_iter().collect(), bans: None };
+    if reader.number("ban flag", 1)? == 1 {
+        record.bans = Some(Box::new(Bans { earned: reader.ban()?, blocked: reader.ban()? }));
+    }
+    if reader.0.is_empty() { Ok(record) } else { Err(FormatError::Long) }
+}
+
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn tally(&mut self, Tally { quota, cost_name, epoch, usage }: &Tally) {
+        let algorithm = ALGORITHMS.iter().take_while(|other| **other != quota.algorithm()).count() as u64;
+        self.put([algorithm + cost_name.map_or(0, |_| NAMED), quota.period(), *epoch, usage.at()]);
+        if let Some(name) = cost_name {
+            self.put([name.as_str().len() as u64]);
+            self.0.extend(name.as_str().bytes());
+        }
+        match usage {
+            Usage::Log(log) => {
+                self.put([log.entries().len() as u64]);
+                let mut previous = 0;
+                for (expires, cost) in log.entries() {
+                    self.put([expires - previous, cost]);
+                    previous = expires;
+                }
+            }
+            Usage::Window(window) => self.put([window.used]),
+            Usage::Bucket(bucket) => {
+                self.put([quota.count(), bucket.peak]);
+                self.0.extend(encode::u128(bucket.used, &mut encode::u128_buffer()));
+            }
+            Usage::Slots(slots) => {
+                self.put([slots.slots().len() as u64]);
+                slots.slots().for_each(|(ticket, slot)| self.put([ticket.0, slot.cost, slot.expires]));
+            }
+        }
+    }
+
+    fn put<const N: usize>(&mut self, numbers: [u64; N]) {
+        for number in numbers {
+            self.0.extend_from_slice(encode::u64(number, &mut encode::u64_buffer()));
+        }
+    }
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    fn tally(&mut self) -> Result<Tally, FormatError> {
+        let kind = self.number("algorithm", 2 * NAMED - 1)?;
+        let algorithm = *ALGORITHMS.get((kind % NAMED) as usize).ok_or(FormatError::Field("algorithm"))?;
+        let span = self.number("period", MAX_PERIOD)?;
+        let period = match (algorithm, span) {
+            (Algorithm::Concurrent, 0) => None,
+            (_, 0) => Some(Period::Month),
+            _ => Some(Duration::from_micros(span).into()),
+        };
+        let (epoch, at) = (self.number("epoch", u64::MAX)?, self.number("time", LATEST)?);
+        let cost_name = (kind >= NAMED).then(|| self.name()).transpose()?;
+        // Only a bucket's state depends on its count. The others learn theirs from the next request.
+        let drains = matches!(algorithm, Algorithm::Bucket | Algorithm::Leaky);
+        let count = if drains { self.number("count", MAX_COUNT)? } else { 0 };
+        let quota = Limit::new(algorithm, count, period).quota().map_err(|_| FormatError::Field("period"))?;
+        let usage = match algorithm {
+            Algorithm::Sliding => Usage::Log(self.log(at, span)?),
+            Algorithm::Fixed => Usage::Window(Window { at, used: self.number("usage", MAX_USED)? }),
+            Algorithm::Concurrent => Usage::Slots(Slots::from_slots(at, self.list(Self::slot)?)),
+            Algorithm::Bucket | Algorithm::Leaky => {
+                let bucket = Bucket { at, peak: self.number("count", MAX_COUNT)?, used: self.wide("usage")? };
+                let mut capped = bucket;
+                capped.cap_debt(&quota);
+                Usage::Bucket((capped == bucket).then_some(bucket).ok_or(FormatError::Field("usage"))?)
+            }
+        };
+        Ok(Tally { quota, cost_name, epoch, usage })
+    }
+
+    fn log(&mut self, at: Micros, period: Micros) -> Result<Log, FormatError> {
+        let (mut expires, mut used) = (0, 0);
+        let entries = self.list(|reader| {
+            expires += reader.number("time", at + period - expires)?;
+            let cost = reader.number("usage", MAX_USED - used)?;
+            used += cost;
+            Ok((expires, cost))
+        })?;
+        Ok(Log::from_entries(at, entries))
+    }
+
+    fn slot(&mut self) -> Result<(Ticket, Slot), FormatError> {
+        let ticket = Ticket(self.number("ticket", u64::MAX)?);
+        Ok((ticket, Slot { cost: self.number("usage", MAX_COUNT)?, expires: self.number("time", u64::MAX)? }))
+    }
+
+    fn ban(&mut self) -> Result<Ban, FormatError> {
+        Ok(Ban { at: self.number("time", LATEST)?, until: self.number("time", u64::MAX)? })
+    }
+
+    fn name(&mut self) -> Result<Name, FormatError> {
+        let length = self.number("cost name", usize::MAX as u64)? as usize;
+        let text = self.0.split_off(..length).ok_or(FormatError::Short)?;
+        str::from_utf8(text).map(Name::new).map_err(|_| FormatError::Field("cost name"))
+    }
+
+    fn list<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, FormatError>,
+    ) -> Result<Vec<T>, FormatError> {
+        (0..self.number("length", u64::MAX)?).map(|_| item(self)).collect()
+    }
+
+    fn number(&mut self, field: &'static str, most: u64) -> Result<u64, FormatError> {
+        u64::try_from(self.wide(field)?)
+            .ok()
+            .filter(|number| *number <= most)
+            .ok_or(FormatError::Field(field))
+    }
+
+    fn wide(&mut self, field: &'static str) -> Result<u128, FormatError> {
+        let (number, rest) = decode::u128(self.0).map_err(|error| match error {
+            decode::Error::Insufficient => FormatError::Short,
+            _ => FormatError::Field(field),
+        })?;
+        self.0 = rest;
+        Ok(number)
+    }
+}

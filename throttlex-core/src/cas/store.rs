@@ -1,0 +1,152 @@
+//! [`CasStore`]: puts each call in its key's lane.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::channel::oneshot;
+use futures::future::BoxFuture;
+
+use super::backend::Backend;
+use super::lane::{Answer, Call, Lanes, Work};
+use super::silence::Silence;
+use crate::amendment::Amendment;
+use crate::clock::{AnyClock, Clock};
+use crate::key_bytes::KeyBytes;
+use crate::request::{Charges, Few, Receipt, Scope, Verdict};
+use crate::store::{Place, Store, StoreError};
+use crate::time::{MILLISECOND, Micros, micros};
+
+/// A store on any [`Backend`]. Clones share their back end and their queue.
+///
+/// One rule's state for one key is one value, so a rule's list of limits is charged atomically, and a
+/// limiter charges several rules in turn and undoes them on a denial. It decides by this process's clock.
+///
+/// Calls on one key are applied in order, and those that wait together share one load and one swap. A
+/// denial that changes nothing writes nothing. A swap that loses to another process is tried again after a
+/// random pause; a swap that fails is not, since it may have been applied.
+///
+/// | When | A call gets |
+/// |---|---|
+/// | It has lost all its [attempts](Self::attempts), or the [queue](Self::queue_limit) is full | [`QueueFull`](StoreError::QueueFull), which denies the request and is no failure |
+/// | The back end returns an error | [`Failed`](StoreError::Failed) |
+/// | The back end replies to nothing for the limiter's timeout, in real time | [`Timeout`](StoreError::Timeout) |
+/// | The key's bytes do not decode | [`BadState`](StoreError::BadState), until they expire or the key is reset |
+///
+/// A decision that is dropped before its swap is sent charges nothing. An amendment goes ahead once it has
+/// been polled. Neither holds up other callers.
+#[derive(Clone)]
+#[must_use]
+pub struct CasStore {
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) lanes: Arc<Lanes>,
+    pub(super) silence: Arc<Silence>,
+    pub(super) clock: AnyClock,
+    pub(super) attempts: u32,
+    pub(super) ttl_margin: Micros,
+    queue_limit: usize,
+    spawner: Option<Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>>,
+}
+
+impl CasStore {
+    /// A store that keeps its state in `backend`.
+    pub fn new(backend: impl Backend) -> Self {
+        Self {
+            backend: Arc::new(backend),
+            lanes: Arc::default(),
+            silence: Arc::default(),
+            clock: AnyClock::default(),
+            attempts: 64,
+            ttl_margin: 500 * MILLISECOND,
+            queue_limit: 100_000,
+            spawner: None,
+        }
+    }
+
+    /// Decides by `clock`. The default is the system clock.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: AnyClock::new(clock), ..self }
+    }
+
+    /// Runs the back end's calls in tasks that `spawn` starts, for a back end that needs its runtime.
+    /// Callers can then be on any executor. The default is ThrottleX's own thread.
+    ///
+    /// If a task is dropped or panics, as when its runtime shuts down, its callers get an error.
+    pub fn spawner(self, spawn: impl Fn(BoxFuture<'static, ()>) + Send + Sync + 'static) -> Self {
+        Self { spawner: Some(Arc::new(spawn)), ..self }
+    }
+
+    /// Sets how many swaps a decision may lose before it is denied, at least 1. The default is 64. An
+    /// amendment gets eight times as many, since it has no safe way to fail.
+    pub fn attempts(self, attempts: u32) -> Self {
+        Self { attempts: attempts.max(1), ..self }
+    }
+
+    /// Sets how many decisions may be unanswered at once. The default is 100,000. Amendments have as much
+    /// room again.
+    pub fn queue_limit(self, queue_limit: usize) -> Self {
+        Self { queue_limit, ..self }
+    }
+
+    /// Sets how much longer than its state a value is kept, at least 1 ms. The default is 500 ms, which
+    /// should be longer than a swap takes. Make it minutes to test a back end whose TTLs run in real time
+    /// under a clock that does not.
+    pub fn ttl_margin(self, margin: Duration) -> Self {
+        Self { ttl_margin: micros(margin).max(MILLISECOND), ..self }
+    }
+
+    async fn call(
+        &self,
+        scope: Scope,
+        key: KeyBytes,
+        work: Work,
+        timeout: Duration,
+    ) -> Result<Answer, StoreError> {
+        let (timeout, (reply, answer)) = (micros(timeout), oneshot::channel());
+        let limit = self.queue_limit.saturating_mul(if matches!(work, Work::Amend(_)) { 2 } else { 1 });
+        if let Some(lane) = self.lanes.join(self, (scope, key), Call { work, timeout, reply }, limit)? {
+            let task = Box::pin(lane.run());
+            match &self.spawner {
+                Some(spawn) => spawn(task),
+                None => self.clock.spawn(task),
+            }
+        }
+        let answer = self.silence.outwait(timeout, answer).await.ok_or(StoreError::Timeout)?;
+        answer.map_err(|_| StoreError::failed("the task that calls the back end was dropped or panicked"))?
+    }
+}
+
+#[async_trait]
+impl Store for CasStore {
+    async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
+        match &charges.parts[..] {
+            [] => Ok(Verdict::new()),
+            [part] => {
+                let work = Work::Decide(charges.mode, part.clone());
+                Ok(self.call(part.scope, part.key, work, charges.timeout).await?.verdict)
+            }
+            _ => Err(StoreError::failed("parts that are not in one group were sent in one call")),
+        }
+    }
+
+    async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
+        let work = Work::Amend(amendment.action.clone());
+        Ok(self.call(amendment.scope, amendment.key, work, amendment.timeout).await?.receipts)
+    }
+
+    fn place(&self, _: &Scope, _: &KeyBytes) -> Place {
+        Place { group: None, node: 0 }
+    }
+
+    /// A limiter would take a run of lost swaps for silence, and contention would be a way round the limit.
+    fn keeps_time(&self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for CasStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CasStore").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,68 @@
+//! The kit catches back ends with subtle flaws, with its default settings.
+
+use futures::executor::block_on;
+use throttlex_core::cas::CasStore;
+use throttlex_core::testkit::{Kit, Property};
+
+use crate::map::{Flaw, Map};
+
+#[track_caller]
+fn caught(flaw: Flaw, property: Property, finding: &str, most_rows: usize) {
+    let map = Map { flaw: Some(flaw), ..Map::default() };
+    let run = Kit::new().seed(0).run(|clock| async { CasStore::new(map.on(clock.clone())).clock(clock) });
+    let failure = block_on(run).unwrap_err();
+    println!("{failure}");
+    assert_eq!(failure.origin, Some((property, 0)));
+    assert!(failure.finding.contains(finding));
+    assert!(failure.rows.len() <= most_rows);
+}
+
+#[test]
+fn get_then_set_with_no_compare() {
+    caught(Flaw::NoCompare, Property::Races, "", 40);
+}
+
+#[test]
+fn an_upsert_where_the_key_should_be_absent() {
+    caught(Flaw::NoCompareOnCreate, Property::Races, "", 40);
+}
+
+#[test]
+fn a_ttl_cut_to_whole_seconds() {
+    caught(Flaw::TtlInWholeSeconds, Property::ExactDecisions, "", 4);
+}
+
+#[test]
+fn a_ttl_that_updates_leave_alone() {
+    caught(Flaw::TtlSetOnlyOnCreate, Property::ExactDecisions, "", 8);
+}
+
+#[test]
+fn no_ttl() {
+    caught(Flaw::NoTtl, Property::Reclaiming, "no TTL", 3);
+}
+
+#[test]
+fn expired_rows_that_are_hidden_but_never_deleted() {
+    caught(Flaw::ExpiredRowsStay, Property::Reclaiming, "nothing deletes", 3);
+}
+
+#[test]
+fn keys_cut_to_64_bytes() {
+    caught(Flaw::KeysCutTo64Bytes, Property::KeyIsolation, "", 3);
+}
+
+#[test]
+fn keys_compared_without_case() {
+    caught(Flaw::KeysWithoutCase, Property::KeyIsolation, "", 3);
+}
+
+#[test]
+fn a_column_too_narrow_for_a_full_log() {
+    caught(Flaw::ValuesCutTo2000Bytes, Property::FullLogs, "ends too early", 2_000);
+}
+
+#[test]
+fn a_swap_sent_again_after_a_lost_reply() {
+    caught(Flaw::SwapSentAgain, Property::ExactDecisions, "", 10);
+}
