@@ -18,6 +18,8 @@ mod history;
 mod machine;
 mod probes;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use machine::{Breaker, Pass};
 pub use state::BreakerState;
