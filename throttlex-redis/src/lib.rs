@@ -1,1 +1,30 @@
-//! The Redis store of ThrottleX.
+//! The Redis store of [ThrottleX](https://docs.rs/throttlex), which exports it as `throttlex::redis`.
+//!
+//! [`RedisStore`] keeps one exact limit for a whole fleet on a single server, on Redis Cluster or behind
+//! Sentinel. The feature `tls` adds `rediss://`.
+//!
+//! A call is encoded on the caller's thread and left in an inbox. The store's own thread routes it to its
+//! node, which puts what has gathered into one call of a Lua script and hands out the answers.
+
+mod batch;
+mod builder;
+mod call;
+mod directory;
+mod driver;
+mod error;
+mod flight;
+mod inbox;
+mod keys;
+mod node;
+mod request;
+mod routes;
+mod script;
+mod server;
+mod stopwatch;
+mod store;
+mod target;
+mod worker;
+
+pub use builder::RedisStoreBuilder;
+pub use error::Error;
+pub use store::RedisStore;

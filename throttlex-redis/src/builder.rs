@@ -1,0 +1,121 @@
+//! The settings of a [`RedisStore`].
+
+use std::any::Any;
+use std::fmt;
+use std::time::Duration;
+
+use throttlex_core::{AnyClock, Clock, SystemClock};
+
+use crate::error::Error;
+use crate::keys::Keys;
+use crate::store::{OwnClock, RedisStore};
+use crate::target::{Layout, Target};
+
+/// Makes a [`RedisStore`]. Mistakes are reported by [`connect`](Self::connect) or [`lazy`](Self::lazy).
+#[derive(Clone)]
+#[must_use]
+pub struct RedisStoreBuilder {
+    url: String,
+    prefix: String,
+    layout: Option<Layout>,
+    password: Option<String>,
+    clock: Option<OwnClock>,
+    max_queue: usize,
+    #[cfg(feature = "tls")]
+    certificates: redis::TlsCertificates,
+}
+
+impl RedisStoreBuilder {
+    pub(crate) fn new(url: &str) -> Self {
+        Self {
+            url: url.into(),
+            prefix: "throttlex".into(),
+            layout: None,
+            password: None,
+            clock: None,
+            max_queue: 500_000,
+            #[cfg(feature = "tls")]
+            certificates: redis::TlsCertificates { client_tls: None, root_cert: None },
+        }
+    }
+
+    /// Starts every key with `prefix` and a colon. It may hold no braces. The default is `throttlex`.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Logs in with this password, which needs no percent-encoding, instead of one in the URL.
+    pub fn password(self, password: impl Into<String>) -> Self {
+        Self { password: Some(password.into()), ..self }
+    }
+
+    /// Takes the URL's hosts as nodes of a Redis Cluster, as `redis+cluster://` does.
+    pub fn cluster(self) -> Self {
+        Self { layout: Some(Layout::Cluster), ..self }
+    }
+
+    /// Takes the URL's hosts as sentinels that know the primary by `name`, as `redis+sentinel://` does.
+    pub fn sentinel(self, name: impl Into<String>) -> Self {
+        Self { layout: Some(Layout::Sentinel(name.into())), ..self }
+    }
+
+    /// Decides by `clock`, read when a call is first polled, instead of by Redis's `TIME`: for tests, replay
+    /// and services that forbid `TIME` in scripts.
+    ///
+    /// Redis expires keys in real time, so they are then kept an hour longer than their state lasts. With
+    /// [`SystemClock`] it is a minute.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        let margin = Duration::from_secs(if (&clock as &dyn Any).is::<SystemClock>() { 60 } else { 3_600 });
+        Self { clock: Some(OwnClock { clock: AnyClock::new(clock), margin }), ..self }
+    }
+
+    /// Sets how many calls may wait to be sent, 500,000 by default. Further checks are denied with
+    /// `queue_full`. Releases and other amendments have as much room again.
+    pub fn max_queue(self, calls: usize) -> Self {
+        Self { max_queue: calls, ..self }
+    }
+
+    /// Trusts these PEM certificates instead of the system's.
+    #[cfg(feature = "tls")]
+    pub fn tls_roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.root_cert = Some(pem.into());
+        self
+    }
+
+    /// Shows this PEM certificate chain and private key to servers that ask clients for one.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(mut self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        let identity = redis::ClientTlsConfig { client_cert: certificate.into(), client_key: key.into() };
+        self.certificates.client_tls = Some(identity);
+        self
+    }
+
+    /// Makes the store, and waits until Redis has run its script. Fails if Redis refuses, or is silent for
+    /// five seconds. On a cluster one primary is enough.
+    pub async fn connect(self) -> Result<RedisStore, Error> {
+        let store = self.lazy()?;
+        store.probe().await?;
+        Ok(store)
+    }
+
+    /// Makes the store, which connects in the background. It needs no runtime and works while Redis is down.
+    pub fn lazy(self) -> Result<RedisStore, Error> {
+        if self.max_queue == 0 {
+            return Err(Error::settings("a queue of 0 calls would deny every check"));
+        }
+        let mut target = Target::parse(&self.url, self.layout)?;
+        if let Some(password) = self.password {
+            target.login = target.login.set_password(password);
+        }
+        #[cfg(feature = "tls")]
+        target.secure(&self.certificates)?;
+        let keys = Keys::new(&self.prefix, target.layout == Layout::Cluster)?;
+        RedisStore::start(target, keys, self.clock, self.max_queue)
+    }
+}
+
+impl fmt::Debug for RedisStoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStoreBuilder").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

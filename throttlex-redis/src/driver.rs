@@ -1,0 +1,249 @@
+//! The task on the store's thread: routes calls to their nodes, and follows slots and primaries that move.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use throttlex_core::StoreError;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep_until};
+
+use crate::call::{Call, Company};
+use crate::directory::{Directory, Share};
+use crate::error::Error;
+use crate::flight::{Refusal, Refused};
+use crate::inbox::Inbox;
+use crate::node::Node;
+use crate::routes::Routes;
+use crate::server::Server;
+use crate::stopwatch::Stopwatch;
+use crate::target::Layout;
+
+/// The least time between two searches for the primaries.
+const SEARCH_PAUSE: Duration = Duration::from_millis(25);
+/// How often the sentinels are asked anyway. A primary that they have replaced takes writes until they tell it.
+const SENTINEL_POLL: Duration = Duration::from_secs(1);
+/// How often a call is redirected even past its timeout.
+const REDIRECTS: u32 = 5;
+
+pub(crate) struct Driver {
+    inbox: Arc<Inbox>,
+    routes: Arc<Routes>,
+    directory: Arc<Directory>,
+    /// The script's first argument.
+    margin: String,
+    nodes: Vec<Node>,
+    arrivals: Vec<Call>,
+    /// Calls whose keys lie on both sides of a slot's move. They are tried again at the next tick.
+    parked: Vec<Call>,
+    stopwatch: Stopwatch,
+    search: Option<BoxFuture<'static, Result<Vec<Share>, Error>>>,
+    next_search: Instant,
+    sentinel_poll: Option<Interval>,
+}
+
+impl Driver {
+    /// Must be called on the store's thread.
+    pub(crate) fn new(
+        inbox: Arc<Inbox>,
+        routes: Arc<Routes>,
+        directory: Arc<Directory>,
+        margin: String,
+    ) -> Self {
+        let sentinel_poll = matches!(directory.layout(), Layout::Sentinel(_)).then(|| {
+            let mut poll = interval(SENTINEL_POLL);
+            poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            poll
+        });
+        let mut driver = Self {
+            inbox,
+            routes,
+            directory,
+            margin,
+            nodes: vec![Node::default()],
+            arrivals: Vec::new(),
+            parked: Vec::new(),
+            stopwatch: Stopwatch::new(),
+            search: None,
+            next_search: Instant::now(),
+            sentinel_poll,
+        };
+        driver.start_search(false);
+        driver
+    }
+
+    /// Ready once the inbox is closed and no amendment is left to deliver.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let now = self.stopwatch.read();
+        let mut arrivals = mem::take(&mut self.arrivals);
+        let is_open = self.inbox.take(&mut arrivals);
+        let has_ticked = self.stopwatch.has_ticked();
+        let parked = if has_ticked { mem::take(&mut self.parked) } else { Vec::new() };
+        for call in parked.into_iter().chain(arrivals.drain(..)) {
+            self.stopwatch.watch(call.timeout);
+            self.enqueue(self.routes.node(call.request.slot), call, now);
+        }
+        // What a burst has allocated is not kept for good.
+        arrivals.shrink_to(4_096);
+        self.arrivals = arrivals;
+
+        self.poll_search(cx, now);
+        for index in 0..self.nodes.len() {
+            let node = &mut self.nodes[index];
+            node.poll(cx, now, &self.margin);
+            if has_ticked {
+                node.expire(now, self.stopwatch.shortest());
+            }
+            let refused = node.take_refused();
+            if !refused.is_empty() {
+                self.redirect(index, refused, now);
+                cx.waker().wake_by_ref();
+            }
+        }
+        let troubled = self.nodes.iter_mut().fold(false, |any, node| any | mem::take(&mut node.troubled));
+        let troubled = troubled && *self.directory.layout() != Layout::Single;
+        if self.search.is_none() && (troubled || !self.nodes[Routes::UNKNOWN].is_idle()) {
+            self.start_search(true);
+            cx.waker().wake_by_ref();
+        }
+
+        let mut calls = self.nodes.iter().flat_map(Node::calls).chain(&self.parked);
+        if !is_open && !calls.any(|call| call.request.amends && call.is_wanted()) {
+            return Poll::Ready(());
+        }
+        drop(calls);
+        if self.parked.is_empty() && self.nodes.iter().all(Node::is_idle) {
+            self.stopwatch.rest();
+        } else {
+            self.stopwatch.keep_ticking(cx);
+        }
+        self.inbox.wait(self.nodes.iter().map(|node| node.queue.len()).sum(), is_open, cx.waker());
+        Poll::Pending
+    }
+
+    fn enqueue(&mut self, node: usize, mut call: Call, now: Duration) {
+        call.arrived = now;
+        self.nodes[node].queue.push_back(call);
+    }
+
+    /// Sends what the node `from` has refused where it belongs, ahead of the calls that came later.
+    fn redirect(&mut self, from: usize, refused: Vec<Refused>, now: Duration) {
+        let later = mem::take(&mut self.nodes[from].queue);
+        for Refused { mut calls, why, error } in refused {
+            let is_cluster = *self.directory.layout() == Layout::Cluster;
+            let mut other = None;
+            if let (Refusal::Moved(address) | Refusal::Ask(address), true) = (&why, is_cluster) {
+                other = self.directory.server(address.clone()).ok().map(|server| self.node_of(server, now));
+            }
+            if let (Refusal::Moved(_), Some(node)) = (&why, other) {
+                self.routes.set(calls[0].request.slot, node);
+                self.nodes[from].troubled = true;
+            }
+            let have_same_keys = calls.iter().all(|call| call.has_keys_of(&calls[0]));
+            let error = StoreError::failed(error);
+            for mut call in calls.drain(..) {
+                let (count, since) = call.refusals.map_or((1, now), |(count, since)| (count + 1, since));
+                call.refusals = Some((count, since));
+                let is_hopeless = match why {
+                    Refusal::Moved(_) | Refusal::Ask(_) if other.is_none() => true,
+                    Refusal::ReadOnly => count > 2,
+                    _ => count > REDIRECTS && now - since >= call.timeout,
+                };
+                let home = self.routes.node(call.request.slot);
+                let (node, company) = match (&why, other) {
+                    (Refusal::Ask(_), Some(node)) if have_same_keys => (node, Company::Asking),
+                    (Refusal::Ask(_) | Refusal::TryAgain, _) => (home, Company::SameKeys),
+                    (Refusal::NoScript | Refusal::Closed, _) if call.company == Company::Asking => {
+                        (from, call.company)
+                    }
+                    _ => (home, Company::Slot),
+                };
+                call.company = company;
+                if is_hopeless {
+                    call.answer(Err(error.clone()));
+                } else if why == Refusal::TryAgain && have_same_keys {
+                    self.parked.push(call);
+                } else {
+                    self.enqueue(node, call, now);
+                }
+            }
+        }
+        later.into_iter().for_each(|call| self.reroute(from, call, now));
+    }
+
+    /// Puts a call that was waiting for the node `from` in the queue that it belongs in now.
+    fn reroute(&mut self, from: usize, call: Call, now: Duration) {
+        let node = if call.company == Company::Asking { from } else { self.routes.node(call.request.slot) };
+        let arrived = if node == from { call.arrived } else { now };
+        self.enqueue(node, call, arrived);
+    }
+
+    /// The node that sends to `server`, which is made if there is none.
+    fn node_of(&mut self, server: Server, now: Duration) -> usize {
+        let has = |node: &Node| node.server.as_ref().is_some_and(|own| own.address() == server.address());
+        self.nodes.iter().position(has).unwrap_or_else(|| {
+            let vacant = (1..self.nodes.len()).find(|index| self.nodes[*index].server.is_none());
+            let index = vacant.unwrap_or(self.nodes.len());
+            self.nodes.resize_with(self.nodes.len().max(index + 1), Node::default);
+            self.nodes[index] = Node::new(server, now);
+            index
+        })
+    }
+
+    fn start_search(&mut self, trouble: bool) {
+        let (directory, start) = (self.directory.clone(), self.next_search);
+        self.search = Some(Box::pin(async move {
+            if start > Instant::now() {
+                sleep_until(start).await;
+            }
+            directory.discover(trouble).await
+        }));
+    }
+
+    fn poll_search(&mut self, cx: &mut Context<'_>, now: Duration) {
+        while self.sentinel_poll.as_mut().is_some_and(|poll| poll.poll_tick(cx).is_ready()) {
+            if self.search.is_none() {
+                self.start_search(false);
+            }
+        }
+        let Some(Poll::Ready(found)) = self.search.as_mut().map(|search| search.poll_unpin(cx)) else {
+            return;
+        };
+        (self.search, self.next_search) = (None, Instant::now() + SEARCH_PAUSE);
+        match found {
+            Ok(shares) => self.adopt(shares, now),
+            // Each call has its own patience with silence.
+            Err(Error::Silent { .. }) => {}
+            Err(error) => self.nodes[Routes::UNKNOWN].fail_queue(error),
+        }
+    }
+
+    /// Routes by `shares` from now on.
+    fn adopt(&mut self, shares: Vec<Share>, now: Duration) {
+        let informant =
+            shares.first().map(|(server, _)| server.error("no node of its cluster serves the key's slot"));
+        for (server, slots) in shares {
+            let node = self.node_of(server, now);
+            slots.for_each(|slot| self.routes.set(slot, node));
+        }
+        for from in 0..self.nodes.len() {
+            mem::take(&mut self.nodes[from].queue).into_iter().for_each(|call| self.reroute(from, call, now));
+        }
+        informant.into_iter().for_each(|error| self.nodes[Routes::UNKNOWN].fail_queue(error));
+        for (in_use, node) in self.routes.in_use(self.nodes.len()).into_iter().zip(&mut self.nodes) {
+            if !in_use && node.is_idle() {
+                *node = Node::default();
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    /// After a panic, calls fail instead of waiting for good.
+    fn drop(&mut self) {
+        self.inbox.close();
+        self.inbox.take(&mut Vec::new());
+    }
+}

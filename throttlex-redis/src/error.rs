@@ -1,0 +1,37 @@
+//! Why a store cannot be made, or a server cannot be used.
+
+/// Why a [`RedisStore`](crate::RedisStore) cannot be made or cannot reach Redis. It never holds a password.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The URL or a setting cannot be used.
+    #[error("bad Redis settings: {0}")]
+    Settings(String),
+    /// A server cannot be reached, or has refused.
+    #[error("Redis at {address}: {cause}")]
+    Server {
+        /// Its host and port, or the path of its socket.
+        address: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// A server has not answered in time.
+    #[error("Redis at {address} does not answer")]
+    Silent {
+        /// Its host and port, or the path of its socket.
+        address: String,
+    },
+    /// The store's thread cannot be started, or has ended.
+    #[error("the Redis store's thread is not running: {0}")]
+    Thread(String),
+}
+
+impl Error {
+    pub(crate) fn settings(cause: impl ToString) -> Self {
+        Self::Settings(cause.to_string())
+    }
+
+    pub(crate) fn thread(cause: impl ToString) -> Self {
+        Self::Thread(cause.to_string())
+    }
+}

@@ -1,0 +1,229 @@
+//! The calls that one primary has to answer, and the connection that they take.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use throttlex_core::StoreError;
+use tokio::time::{Instant, sleep_until};
+
+use crate::batch::{Batch, FULL};
+use crate::call::Call;
+use crate::error::Error;
+use crate::flight::{Flight, Refusal, Refused};
+use crate::server::{Connection, Server};
+
+/// With two round trips under way, Redis works on one while the other's callers are answered, and more
+/// calls gather for the next.
+const FEW_FLIGHTS: usize = 2;
+/// More leave when they are full, or when the last left [`LONG_AGO`] because the server is far away.
+const MOST_FLIGHTS: usize = 32;
+const LONG_AGO: Duration = Duration::from_millis(1);
+/// The least time between two attempts to connect.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(25);
+/// A silent connection is kept this long. If the server was only slow, calls then stay in order.
+const DEAD_AFTER: Duration = Duration::from_secs(1);
+
+/// Times are the stopwatch's.
+#[derive(Default)]
+pub(crate) struct Node {
+    pub(crate) server: Option<Server>,
+    pub(crate) queue: VecDeque<Call>,
+    /// Set when something has gone wrong that a change of primary would explain.
+    pub(crate) troubled: bool,
+    link: Link,
+    flights: VecDeque<Flight>,
+    /// Nothing more is sent until these have been taken, so that they keep their place.
+    refused: Vec<Refused>,
+    /// When the server last replied.
+    heard: Duration,
+    /// Whether a call in flight has timed out since then. What was sent now would only be charged late.
+    stalled: bool,
+    knows_script: bool,
+    next_attempt: Option<Instant>,
+}
+
+#[derive(Default)]
+enum Link {
+    #[default]
+    Down,
+    Connecting(BoxFuture<'static, Result<Connection, Error>>),
+    Up(Connection),
+}
+
+impl Node {
+    /// Starts to connect when it is first polled.
+    pub(crate) fn new(server: Server, now: Duration) -> Self {
+        let mut node = Self { server: Some(server), heard: now, ..Self::default() };
+        node.connect();
+        node
+    }
+
+    /// Hands out the replies that have come, and sends what it can.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, now: Duration, margin: &str) {
+        self.receive(cx, now);
+        while self.poll_link(cx, now) && self.should_send(now) {
+            self.send(cx, now, margin);
+        }
+    }
+
+    /// What the server has refused, once everything sent after it has been answered too.
+    pub(crate) fn take_refused(&mut self) -> Vec<Refused> {
+        if !self.flights.is_empty() {
+            return Vec::new();
+        }
+        let refused = mem::take(&mut self.refused);
+        for Refused { why, .. } in &refused {
+            match why {
+                Refusal::NoScript => self.knows_script = false,
+                // A new connection looks the name up again, which may now be the new primary's.
+                Refusal::ReadOnly | Refusal::Closed => self.disconnect(),
+                _ => {}
+            }
+        }
+        refused
+    }
+
+    /// Fails the calls for whose timeout the server has been silent. None has one below `shortest`.
+    pub(crate) fn expire(&mut self, now: Duration, shortest: Duration) {
+        let heard = self.heard;
+        if now - heard < shortest.min(DEAD_AFTER) {
+            return;
+        }
+        let expire = |call: &mut Call| {
+            let is_due = !call.is_answered() && now - heard.max(call.arrived) >= call.timeout;
+            if is_due {
+                call.answer(Err(StoreError::Timeout));
+            }
+            is_due
+        };
+        for call in
+            self.flights.iter_mut().flat_map(|flight| &mut flight.batches).flat_map(|batch| &mut batch.calls)
+        {
+            self.stalled |= expire(call);
+        }
+        for call in self.refused.iter_mut().flat_map(|refused| &mut refused.calls).chain(&mut self.queue) {
+            self.troubled |= expire(call);
+        }
+        self.queue.retain(Call::is_wanted);
+        self.troubled |= self.stalled;
+
+        let is_dead = self.flights.front().is_some_and(|first| now - heard.max(first.left) >= DEAD_AFTER);
+        if is_dead && self.in_flight().all(Call::is_answered) {
+            self.disconnect();
+        }
+    }
+
+    /// Fails the calls that have not been sent.
+    pub(crate) fn fail_queue(&mut self, error: Error) {
+        let error = StoreError::failed(error);
+        self.queue.drain(..).for_each(|mut call| call.answer(Err(error.clone())));
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.flights.is_empty() && self.refused.is_empty()
+    }
+
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.in_flight().chain(self.refused.iter().flat_map(|refused| &refused.calls)).chain(&self.queue)
+    }
+
+    fn in_flight(&self) -> impl Iterator<Item = &Call> {
+        self.flights.iter().flat_map(|flight| &flight.batches).flat_map(|batch| &batch.calls)
+    }
+
+    fn receive(&mut self, cx: &mut Context<'_>, now: Duration) {
+        while let Some(Poll::Ready(replies)) = self.flights.front_mut().map(|first| first.poll(cx)) {
+            let (Some(mut flight), Some(server)) = (self.flights.pop_front(), &self.server) else { return };
+            match replies {
+                Ok(replies) => {
+                    (self.heard, self.stalled) = (now, false);
+                    self.troubled |= flight.land(replies, server, &mut self.refused);
+                }
+                Err(error) => {
+                    // Any of these may have been applied, so none is sent again.
+                    let error = StoreError::failed(server.error(format!("the connection was lost: {error}")));
+                    let flights = self.flights.iter_mut().chain([&mut flight]);
+                    flights.flat_map(|flight| &mut flight.batches).for_each(|batch| batch.fail(&error));
+                    self.disconnect();
+                }
+            }
+        }
+    }
+
+    /// Connects if there is a reason to, and says whether there is a connection.
+    fn poll_link(&mut self, cx: &mut Context<'_>, now: Duration) -> bool {
+        loop {
+            match &mut self.link {
+                Link::Up(_) => return true,
+                Link::Down if self.queue.is_empty() || self.server.is_none() => return false,
+                Link::Down => self.connect(),
+                Link::Connecting(attempt) => match attempt.poll_unpin(cx) {
+                    Poll::Pending => return false,
+                    Poll::Ready(Ok(connection)) => {
+                        (self.link, self.heard, self.knows_script) = (Link::Up(connection), now, false);
+                    }
+                    Poll::Ready(Err(error)) => {
+                        (self.link, self.troubled) = (Link::Down, true);
+                        // Each call has its own patience with silence.
+                        if !matches!(error, Error::Silent { .. }) {
+                            self.fail_queue(error);
+                        }
+                    }
+                },
+            }
+        }
+    }
+
+    fn connect(&mut self) {
+        let Some(server) = self.server.clone() else { return };
+        let now = Instant::now();
+        let start = self.next_attempt.filter(|start| *start > now);
+        self.next_attempt = Some(start.unwrap_or(now) + RECONNECT_PAUSE);
+        self.link = Link::Connecting(Box::pin(async move {
+            if let Some(start) = start {
+                sleep_until(start).await;
+            }
+            server.connection().await
+        }));
+    }
+
+    fn disconnect(&mut self) {
+        self.server.iter().for_each(Server::distrust);
+        self.flights.clear();
+        (self.link, self.stalled, self.troubled) = (Link::Down, false, true);
+    }
+
+    fn should_send(&self, now: Duration) -> bool {
+        let is_due = || {
+            self.queue.len() >= FULL || self.flights.back().is_some_and(|last| now - last.left >= LONG_AGO)
+        };
+        !self.queue.is_empty()
+            && !self.stalled
+            && self.refused.is_empty()
+            && (self.flights.len() < FEW_FLIGHTS || self.flights.len() < MOST_FLIGHTS && is_due())
+    }
+
+    fn send(&mut self, cx: &mut Context<'_>, now: Duration, margin: &str) {
+        let (Link::Up(connection), Some(server)) = (&self.link, &self.server) else { return };
+        let batches = Batch::gather(&mut self.queue);
+        if batches.is_empty() {
+            return;
+        }
+        let knows_script = mem::replace(&mut self.knows_script, true);
+        let mut flight = Flight::new(batches, connection.redis.clone(), knows_script, margin, now);
+        if flight.poll(cx).is_pending() {
+            return self.flights.push_back(flight);
+        }
+        // The connection's task runs on this thread, so it cannot have written anything yet.
+        let calls = flight.batches.into_iter().flat_map(|batch| batch.calls).collect();
+        self.refused.push(Refused {
+            calls,
+            why: Refusal::Closed,
+            error: server.error("it closes connections"),
+        });
+    }
+}

@@ -1,0 +1,168 @@
+//! [`RedisStore`]: the handle that limiters hold.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::select_ok;
+use throttlex_core::{
+    Amendment, AnyClock, Charges, Clock, Few, Key, KeyBytes, Micros, Mode, Part, Place, Receipt, Scope,
+    Store, StoreError, Verdict,
+};
+use tokio::sync::oneshot;
+
+use crate::builder::RedisStoreBuilder;
+use crate::call::{Call, Reply};
+use crate::error::Error;
+use crate::inbox::Inbox;
+use crate::keys::{Keys, SLOTS};
+use crate::request::Request;
+use crate::routes::Routes;
+use crate::target::{Layout, Target};
+use crate::worker::Worker;
+
+/// How long [`RedisStore::connect`] waits for a silent server.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A [`Store`] in Redis or Valkey, which gives every process that uses it one exact limit.
+///
+/// It has a thread of its own, so it works on any executor and from blocking code, and outlives the runtime
+/// that made it. Calls that arrive together share one call of a Lua script. It reconnects, and follows
+/// failovers and slots that move, by itself. A call whose reply was lost is never sent again.
+///
+/// A call joins the queue when it is first polled. A decision that is dropped before it was sent is
+/// discarded, while an amendment is sent anyway. Clones are cheap and share everything. Dropping the last
+/// one stops the thread, and blocks for up to a second while that delivers the amendments that it has.
+///
+/// | URL | Means |
+/// |---|---|
+/// | `redis://[user:password@]host[:port][/database]` | One server |
+/// | `redis+cluster://[user:password@]host[:port],..` | Redis Cluster, by some of its nodes |
+/// | `redis+sentinel://[user:password@]host[:port],../name[/database]` | The primary `name`, by its sentinels |
+/// | `rediss://`, `rediss+cluster://`, `rediss+sentinel://` | The same over TLS |
+/// | `unix:///path[?db=1&user=app&pass=password]` | One server, by its socket |
+#[derive(Clone)]
+pub struct RedisStore(Arc<Inner>);
+
+/// A clock to use instead of Redis's.
+#[derive(Clone)]
+pub(crate) struct OwnClock {
+    pub(crate) clock: AnyClock,
+    /// What is added to every TTL.
+    pub(crate) margin: Duration,
+}
+
+struct Inner {
+    keys: Keys,
+    clock: Option<AnyClock>,
+    /// The URL's hosts, for messages.
+    address: String,
+    worker: Worker,
+}
+
+impl RedisStore {
+    /// A store with the default settings, once Redis has answered. See [`RedisStoreBuilder::connect`].
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// A store with the default settings that connects in the background, and so works while Redis is down.
+    pub fn lazy(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).lazy()
+    }
+
+    /// Starts to set up a store.
+    pub fn builder(url: impl AsRef<str>) -> RedisStoreBuilder {
+        RedisStoreBuilder::new(url.as_ref())
+    }
+
+    /// Deletes the state of every limiter under this store's prefix, on every primary, and returns how many
+    /// keys that was. It is not atomic: a key that is written meanwhile may stay. Once polled it goes on
+    /// even if it is dropped.
+    pub async fn clear(&self) -> Result<u64, Error> {
+        let Inner { keys, worker, .. } = &*self.0;
+        let (directory, keys) = (worker.directory.clone(), keys.clone());
+        worker.runtime.spawn(async move { directory.clear(&keys).await }).await.map_err(Error::thread)?
+    }
+
+    pub(crate) fn start(
+        target: Target,
+        keys: Keys,
+        clock: Option<OwnClock>,
+        max_queue: usize,
+    ) -> Result<Self, Error> {
+        let address = target.seeds.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let routes = Routes::new(if target.layout == Layout::Cluster { SLOTS } else { 1 });
+        let margin = clock.as_ref().map(|own| own.margin.as_millis().to_string()).unwrap_or_default();
+        let worker = Worker::start(target, Inbox::new(max_queue), routes, margin)?;
+        Ok(Self(Arc::new(Inner { keys, clock: clock.map(|own| own.clock), address, worker })))
+    }
+
+    /// Peeks at keys in many slots: at each alone on a cluster, so that any node can answer, and otherwise at
+    /// all in one call, which a cluster that was taken for one server refuses.
+    pub(crate) async fn probe(&self) -> Result<(), Error> {
+        let scope = Scope::new("".into(), "probe".into());
+        let parts: Vec<_> = (0..16_u8)
+            .map(|key| Part { scope, key: key.to_key_bytes(), ban: None, charges: Few::new() })
+            .collect();
+        let together = if *self.0.worker.directory.layout() == Layout::Cluster { 1 } else { parts.len() };
+        let peek =
+            |parts: &[Part]| Charges { mode: Mode::Peek, parts: parts.into(), timeout: CONNECT_TIMEOUT };
+        let peeks: Vec<_> = parts.chunks(together).map(peek).collect();
+        let address = self.0.address.clone();
+        match select_ok(peeks.iter().map(|peek| self.decide(peek))).await {
+            Ok(_) => Ok(()),
+            Err(StoreError::Timeout) => Err(Error::Silent { address }),
+            Err(error) => {
+                let own =
+                    if let StoreError::Failed(cause) = &error { cause.downcast_ref().cloned() } else { None };
+                Err(own.unwrap_or_else(|| Error::Server { address, cause: error.to_string() }))
+            }
+        }
+    }
+
+    fn now(&self) -> Option<Micros> {
+        self.0.clock.as_ref().map(Clock::now)
+    }
+
+    fn send(&self, request: Request, timeout: Duration) -> Result<oneshot::Receiver<Reply>, StoreError> {
+        let (call, reply) = Call::new(request, timeout);
+        self.0.worker.inbox.push(call).map(|()| reply)
+    }
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
+        if charges.parts.is_empty() {
+            return Ok(Verdict::new());
+        }
+        let reply = self.send(Request::decide(&self.0.keys, charges, self.now())?, charges.timeout)?;
+        Ok(reply.await.map_err(ended)??.verdict(charges))
+    }
+
+    async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
+        let reply = self.send(Request::amend(&self.0.keys, amendment, self.now())?, amendment.timeout)?;
+        Ok(reply.await.map_err(ended)??.receipts())
+    }
+
+    fn place(&self, _: &Scope, key: &KeyBytes) -> Place {
+        let slot = self.0.keys.slot(key);
+        Place { group: Some(slot.into()), node: self.0.worker.routes.node(slot) as u32 }
+    }
+
+    fn keeps_time(&self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStore").field("address", &self.0.address).finish_non_exhaustive()
+    }
+}
+
+fn ended(_: oneshot::error::RecvError) -> StoreError {
+    StoreError::failed(Error::thread("it has ended"))
+}
