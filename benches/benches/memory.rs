@@ -1,3 +1,0 @@
-//! The memory benchmark.
-
-fn main() {}

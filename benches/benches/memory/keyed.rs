@@ -1,0 +1,117 @@
+//! The time of a check with string keys.
+
+use std::sync::Barrier;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use throttlex::{Limit, Limiter};
+use throttlex_benches::{keys, median, nanos_each, row, table};
+
+use crate::contestant::{Bucket, Pass, acquiring, awaited, blocking, governor, governor_ahash, throttlecrab};
+
+const SMALL: usize = 8_192;
+
+pub fn small() {
+    buckets(SMALL, 24, 21);
+}
+
+pub fn large() {
+    buckets(1_000_000, 1, 3);
+}
+
+/// Admissions run from each key's second request to its last, so they include the growth of its log.
+pub fn sliding() {
+    let keys = keys(SMALL);
+    table("Sliding windows, 8,192 keys (ns a check)", &["Work", "`.await`", "`.blocking()`", "governor's bucket", "Ratio"]);
+    for count in [10, 100] {
+        let period = Duration::from_secs(60);
+        let limiter = || Limiter::new(Limit::sliding(count.into(), period)).unwrap();
+        let mut times: [[Vec<f64>; 3]; 2] = Default::default();
+        for _ in 0..11 {
+            let passes = [awaited(limiter()), blocking(limiter()), governor(Bucket { count, period, burst: count })];
+            for (column, pass) in passes.iter().enumerate() {
+                let rest = count as usize - 1;
+                assert_eq!(pass(&keys), SMALL);
+                let (time, admitted) = timed(pass, &keys, rest, 1);
+                assert_eq!(admitted, rest * SMALL);
+                times[0][column].push(time);
+                times[1][column].push(timed(pass, &keys, 16, 1).0);
+            }
+        }
+        for (outcome, times) in ["admitted", "denied"].iter().zip(&mut times) {
+            print(format!("`{count}/min sliding`, {outcome}"), times);
+        }
+    }
+}
+
+/// Work that governor has no counterpart of.
+pub fn others() {
+    let keys = keys(SMALL);
+    table("Other work, 8,192 keys, admitted", &["Work", "ns a call"]);
+    let work: [(&str, fn(Limiter) -> Pass, &str); 5] = [
+        ("check", blocking, "1M/day fixed"),
+        ("check", blocking, "1/hour burst 100k; ban 1h"),
+        ("check", blocking, "1/hour burst 100k, 1M/day fixed"),
+        ("acquire and drop", acquiring, "1/hour burst 100k"),
+        ("acquire and drop", acquiring, "8 concurrent"),
+    ];
+    for (verb, contestant, limits) in work {
+        let pass = contestant(Limiter::new(limits).unwrap());
+        assert_eq!(pass(&keys), SMALL);
+        let mut times: Vec<f64> = (0..11).map(|_| timed(&pass, &keys, 8, 1).0).collect();
+        row(&[format!("{verb}, `{limits}`"), format!("{:.0}", median(&mut times))]);
+    }
+}
+
+fn buckets(count: usize, passes: usize, rounds: usize) {
+    let keys = keys(count);
+    let columns = ["Work", "`.await`", "`.blocking()`", "governor", "governor, ahash", "throttlecrab", "Ratio"];
+    table(&format!("Token buckets, {count} keys (ns a check, over all threads)"), &columns);
+    for (outcome, bucket) in [("admitted", Bucket::ADMITTING), ("denied", Bucket::DENYING)] {
+        let limiter = || Limiter::new(bucket.limit()).unwrap();
+        let contestants = [awaited(limiter()), blocking(limiter()), governor(bucket), governor_ahash(bucket), throttlecrab(bucket)];
+        contestants.iter().for_each(|pass| assert_eq!(pass(&keys), count));
+        for threads in [1, 2] {
+            let mut times: [Vec<f64>; 5] = Default::default();
+            for _ in 0..rounds {
+                for (column, (pass, times)) in contestants.iter().zip(&mut times).enumerate() {
+                    let (time, admitted) = timed(pass, &keys, passes, threads);
+                    // throttlecrab keeps nothing for a burst of 1, so it is timed as it behaves.
+                    assert!(column == 4 || admitted == if bucket.burst > 1 { threads * passes * count } else { 0 });
+                    times.push(time);
+                }
+            }
+            print(format!("{outcome}, {}", ["one thread", "two threads"][threads - 1]), &mut times);
+        }
+    }
+}
+
+/// Each thread makes `passes` over all keys, from a start of its own. Gives the time for each check, and
+/// how many were admitted.
+pub fn timed(pass: &Pass, keys: &[String], passes: usize, threads: usize) -> (f64, usize) {
+    let run = |start: usize| (0..passes).map(|_| pass(&keys[start..]) + pass(&keys[..start])).sum::<usize>();
+    let mut admitted = 0;
+    if threads == 1 {
+        return (nanos_each(passes * keys.len(), || admitted = run(0)), admitted);
+    }
+    let barrier = Barrier::new(threads);
+    let spans: Vec<(Instant, usize, Instant)> = thread::scope(|scope| {
+        let work = |thread: usize| {
+            barrier.wait();
+            (Instant::now(), run(thread * keys.len() / threads), Instant::now())
+        };
+        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+    });
+    let (start, end) = (spans.iter().map(|span| span.0).min(), spans.iter().map(|span| span.2).max());
+    let time = (end.unwrap() - start.unwrap()).as_secs_f64() * 1e9 / (threads * passes * keys.len()) as f64;
+    (time, spans.iter().map(|span| span.1).sum())
+}
+
+/// The first two columns are ThrottleX and the third is governor. Ratios are taken within each round.
+fn print(work: String, times: &mut [Vec<f64>]) {
+    let ratio = |ours: &[f64]| median(&mut ours.iter().zip(&times[2]).map(|(ours, peer)| peer / ours).collect::<Vec<_>>());
+    let ratios = format!("{:.2}x, {:.2}x", ratio(&times[0]), ratio(&times[1]));
+    let medians = times.iter_mut().map(|times| format!("{:.1}", median(times)));
+    row(&[work].into_iter().chain(medians).chain([ratios]).collect::<Vec<_>>());
+}

@@ -1,0 +1,23 @@
+//! `MemoryStore` behind `Limiter` and the macro, turn by turn with governor and throttlecrab.
+//!
+//! `cargo bench --bench memory -- WORD` runs the sections whose names contain the word.
+
+mod contestant;
+mod footprint;
+mod keyed;
+mod keyless;
+mod waiters;
+
+fn main() {
+    let sections: [(&str, fn()); 8] = [
+        ("small", keyed::small),
+        ("sliding", keyed::sliding),
+        ("large", keyed::large),
+        ("others", keyed::others),
+        ("direct", keyless::run),
+        ("footprint", footprint::beside_governor),
+        ("scale", footprint::at_scale),
+        ("waiters", waiters::run),
+    ];
+    sections.iter().filter(|(name, _)| throttlex_benches::wanted(name)).for_each(|(_, section)| section());
+}
