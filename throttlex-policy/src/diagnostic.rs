@@ -64,13 +64,19 @@ impl Diagnostic {
         Self { warning: true, ..self }
     }
 
-    pub(crate) fn at(self, file: Option<&str>, text: &str, span: Range<usize>) -> Self {
-        let (before, after) = text.split_at(span.start);
-        let head = before.rsplit(['\n', '\r']).next().unwrap_or_default().trim_start_matches('\u{feff}');
-        let rest = after.split(['\n', '\r']).next().unwrap_or_default();
+    /// Places it at `span`, which starts no earlier than any that `cursor` has been used for.
+    pub(crate) fn at(self, file: Option<&str>, cursor: &mut Cursor<'_>, span: Range<usize>) -> Self {
+        cursor.advance(span.start);
+        let Cursor { text, line, line_start, column, .. } = *cursor;
+        let head = &text[line_start..span.start];
+        let shown_from = head.char_indices().nth_back(CONTEXT).map_or(0, |(at, _)| at);
+        let rest: String = text[span.start..]
+            .chars()
+            .take_while(|letter| !matches!(letter, '\n' | '\r'))
+            .take(2 * CONTEXT + 1)
+            .collect();
         let (marked, tail) = rest.split_at(span.len().min(rest.len()));
 
-        let shown_from = head.char_indices().nth_back(CONTEXT).map_or(0, |(at, _)| at);
         let mut excerpt = String::from(if shown_from > 0 { "..." } else { "" });
         excerpt += &printable(&head[shown_from..]);
         let start = excerpt.len();
@@ -78,7 +84,6 @@ impl Diagnostic {
         let underlined = start..excerpt.len();
         excerpt += &printable(&shortened(tail, CONTEXT));
 
-        let (line, column) = (line_at(text, span.start), head.chars().count() + 1);
         let place = Place { file: file.map(printable), span, line, column, excerpt, underlined };
         Self { place: Some(place), ..self }
     }
@@ -106,12 +111,39 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// The line, counted from 1, that holds the byte at `offset`. LF, CRLF and CR each end a line.
+/// Counts lines and columns in one pass over a text. LF, CRLF and CR each end a line.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor<'a> {
+    text: &'a str,
+    offset: usize,
+    line: usize,
+    line_start: usize,
+    column: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(text: &'a str) -> Self {
+        Self { text, offset: 0, line: 1, line_start: 0, column: 1 }
+    }
+
+    fn advance(&mut self, to: usize) {
+        for letter in self.text[self.offset..to].chars() {
+            self.offset += letter.len_utf8();
+            match letter {
+                '\r' if self.text[self.offset..].starts_with('\n') => {}
+                '\n' | '\r' => (self.line, self.line_start, self.column) = (self.line + 1, self.offset, 1),
+                '\u{feff}' if self.column == 1 => self.line_start = self.offset,
+                _ => self.column += 1,
+            }
+        }
+    }
+}
+
+/// The line, counted from 1, that holds the byte at `offset`.
 pub(crate) fn line_at(text: &str, offset: usize) -> usize {
-    let bytes = text.as_bytes();
-    let ends_line =
-        |at: &usize| bytes[*at] == b'\n' || bytes[*at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
-    (0..offset).filter(ends_line).count() + 1
+    let mut cursor = Cursor::new(text);
+    cursor.advance(offset);
+    cursor.line
 }
 
 /// `text`, cut after `most` characters.

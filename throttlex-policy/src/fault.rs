@@ -3,7 +3,7 @@
 use nom::Offset;
 use nom::error::{ErrorKind, ParseError};
 
-use crate::diagnostic::{Diagnostic, shortened};
+use crate::diagnostic::{Cursor, Diagnostic, shortened};
 use crate::error::Error;
 
 /// The most mistakes, and the most warnings, that are reported for one text.
@@ -79,9 +79,10 @@ impl<'a> Faults<'a> {
     /// Places the faults in `text`, of which each must point at a slice.
     pub(crate) fn into_diagnostics(mut self, file: Option<&str>, text: &str) -> Vec<Diagnostic> {
         self.0.sort_by_key(|fault| text.offset(fault.at));
+        let mut cursor = Cursor::new(text);
         let place = |Fault { at, message, help }| {
             let start = text.offset(at);
-            Diagnostic::new(&message, help.as_deref()).at(file, text, start..start + at.len())
+            Diagnostic::new(&message, help.as_deref()).at(file, &mut cursor, start..start + at.len())
         };
         self.0.into_iter().map(place).collect()
     }

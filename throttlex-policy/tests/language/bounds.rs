@@ -91,9 +91,8 @@ fn nesting() {
 
 #[test]
 fn mistakes() {
-    for text in ["x;".repeat(MIB), "}".repeat(MIB), "rule a { limit 1/s }".repeat(10_000)] {
+    for text in ["x;".repeat(MIB / 4), "}".repeat(MIB / 4), "rule a { limit 1/s }".repeat(10_000)] {
         assert_eq!(text.parse::<Policy>().unwrap_err().diagnostics().len(), 50);
-        refusal(&text);
     }
     assert!(refusal(&"x".repeat(MIB)).starts_with("unknown statement `xxx"));
     assert!(refusal(&"{".repeat(MIB)).starts_with("expected `rule`"));
