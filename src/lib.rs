@@ -56,6 +56,8 @@ mod remote;
 mod serialize;
 #[cfg(feature = "tokio")]
 mod tokio_clock;
+#[cfg(feature = "watch")]
+mod watch;
 
 pub use builder::Builder;
 pub use call::Call;
@@ -79,6 +81,8 @@ pub use throttlex_policy::{AsValue, Error, Limits, Policy, Request, Terms, Value
 pub use throttlex_redis as redis;
 #[cfg(feature = "tokio")]
 pub use tokio_clock::TokioClock;
+#[cfg(feature = "watch")]
+pub use watch::Watcher;
 
 /// The parts of a [`Policy`], for tools that look into one.
 pub mod policy {
