@@ -31,11 +31,12 @@
 //! | `macros` (default) | `#[throttle]` |
 //! | `redis`, `redis-tls` | the Redis store, and TLS for it |
 //! | `tower` | middleware for HTTP and gRPC servers and clients |
+//! | `tonic` | `tower`, and finding the client's address under tonic |
 //! | `watch` | reloading a policy when its file changes |
 //! | `metrics` | metrics through the `metrics` facade, and `tracing` events |
 //! | `serde` | policies and limits as configuration, and decisions as data |
 //! | `testkit` | property tests for stores |
-//! | `tokio` | a clock that follows `tokio::time::pause` |
+//! | `tokio` | a clock that follows `tokio::time::pause`, and [pacing](pace) for tokio's readers and writers |
 
 mod builder;
 mod call;
@@ -45,9 +46,12 @@ mod event;
 mod guard;
 #[cfg(doctest)]
 mod guides;
+#[cfg(feature = "tower")]
+pub mod http;
 mod into_terms;
 mod lease;
 mod limiter;
+pub mod pace;
 mod permit;
 mod policy_builder;
 mod policy_limiter;

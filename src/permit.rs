@@ -67,21 +67,21 @@ impl Permit {
     }
 
     /// Ends the permit, and tells breakers and adaptive limits that the work went well, and how long it took.
-    pub fn succeed(self) {
+    pub fn succeed(mut self) {
         self.finish(false);
     }
 
     /// Ends the permit, and tells breakers and adaptive limits that the work failed.
-    pub fn fail(self) {
+    pub fn fail(mut self) {
         self.finish(true);
     }
 
     /// [`succeed`](Self::succeed) on `Ok`, and [`fail`](Self::fail) on `Err`.
-    pub fn record<T, E>(self, result: &Result<T, E>) {
+    pub fn record<T, E>(mut self, result: &Result<T, E>) {
         self.finish(result.is_err());
     }
 
-    fn finish(mut self, failed: bool) {
+    pub(crate) fn finish(&mut self, failed: bool) {
         self.holdings.iter_mut().for_each(|holding| holding.record(failed));
     }
 

@@ -1,0 +1,155 @@
+//! The header fields that tell a client where it stands.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use smallvec::SmallVec;
+use throttlex_core::{Algorithm, Cost, Micros, Period};
+
+use crate::LimitStatus;
+
+const STANDING: HeaderName = HeaderName::from_static("ratelimit");
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+
+/// What a structured field's string cannot hold as it is.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
+const LARGEST_INTEGER: u64 = 999_999_999_999_999;
+
+/// Which header fields describe the limits. `Retry-After` is sent with a denial in any case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fields {
+    /// `RateLimit` and `RateLimit-Policy` by draft-ietf-httpapi-ratelimit-headers-10, with an item for each
+    /// limit that applied.
+    #[default]
+    Draft10,
+    /// `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset` for the deciding limit. The
+    /// reset is in seconds since the Unix epoch, as at GitHub.
+    XRateLimit,
+    /// Both of these.
+    Both,
+    /// Neither.
+    None,
+}
+
+/// What a limit is called: its rule's name, with `:1`, `:2` and so on if the rule has several.
+pub(super) struct PolicyName {
+    rule: &'static str,
+    position: Option<u64>,
+}
+
+/// A structured field's list, as it is written.
+#[derive(Default)]
+struct List(SmallVec<[u8; 128]>);
+
+impl Fields {
+    /// `wait` is what `Retry-After` says.
+    pub(super) fn write(
+        self,
+        headers: &mut HeaderMap,
+        limits: &[LimitStatus],
+        wait: Option<Duration>,
+        now: impl FnOnce() -> Micros,
+    ) {
+        if matches!(self, Self::Draft10 | Self::Both) && !limits.is_empty() {
+            write_draft(headers, limits, wait);
+        }
+        if matches!(self, Self::XRateLimit | Self::Both)
+            && let Some(deciding) = limits.iter().find(|limit| limit.is_deciding())
+        {
+            let reset = Duration::from_micros(now()) + wait.unwrap_or(deciding.reset_after());
+            write_x(headers, deciding, reset);
+        }
+    }
+}
+
+/// Whole seconds, rounded up.
+pub(super) fn seconds(duration: Duration) -> u64 {
+    duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
+}
+
+pub(super) fn policy_names(limits: &[LimitStatus]) -> impl Iterator<Item = (PolicyName, &LimitStatus)> {
+    limits.chunk_by(|one, next| one.rule() == next.rule()).flat_map(|list| {
+        list.iter().zip(1..).map(|(limit, position)| {
+            (PolicyName { rule: limit.rule(), position: (list.len() > 1).then_some(position) }, limit)
+        })
+    })
+}
+
+/// Appends, as the lines of a list add up and another layer may have written some.
+fn write_draft(headers: &mut HeaderMap, limits: &[LimitStatus], wait: Option<Duration>) {
+    let (mut policy, mut standing) = (List::default(), List::default());
+    for (name, status) in policy_names(limits) {
+        let limit = status.limit();
+        policy.item(&name);
+        standing.item(&name);
+        policy.integer(b";q=", in_requests(limit.count, limit.cost));
+        standing.integer(b";r=", in_requests(status.remaining(), limit.cost));
+        if let Some(Period::Span(window)) = limit.period
+            && window.subsec_nanos() == 0
+        {
+            policy.integer(b";w=", window.as_secs());
+        }
+        if let Cost::Named(unit) = limit.cost {
+            policy.text(b";throttlex-cost=", unit.as_str(), None);
+        }
+        // `Retry-After` must not be earlier than any `t`.
+        let reset = wait.filter(|_| status.is_deciding()).unwrap_or(status.reset_after());
+        if limit.algorithm == Algorithm::Concurrent {
+            policy.text(b";qu=", "concurrent-requests", None);
+        } else if wait.is_none_or(|wait| seconds(reset) <= seconds(wait)) {
+            standing.integer(b";t=", seconds(reset));
+        }
+    }
+    for (name, list) in [(POLICY, &policy), (STANDING, &standing)] {
+        if let Ok(value) = HeaderValue::from_bytes(&list.0) {
+            headers.append(name, value);
+        }
+    }
+}
+
+/// These fields hold one limit, so of several layers the tightest is shown.
+fn write_x(headers: &mut HeaderMap, status: &LimitStatus, reset: Duration) {
+    let limit = status.limit();
+    let remaining = in_requests(status.remaining(), limit.cost);
+    let shown = headers.get(X_REMAINING).and_then(|shown| shown.to_str().ok()?.parse::<u64>().ok());
+    if shown.is_none_or(|shown| remaining < shown) {
+        headers
+            .insert("x-ratelimit-limit", in_requests(limit.burst.unwrap_or(limit.count), limit.cost).into());
+        headers.insert(X_REMAINING, remaining.into());
+        headers.insert("x-ratelimit-reset", seconds(reset).into());
+    }
+}
+
+fn in_requests(units: u64, cost: Cost) -> u64 {
+    if let Cost::Fixed(each @ 1..) = cost { units / each } else { units }
+}
+
+impl List {
+    fn item(&mut self, name: &PolicyName) {
+        self.text(if self.0.is_empty() { b"" } else { b", " }, name.rule, name.position);
+    }
+
+    fn text(&mut self, lead: &[u8], text: &str, position: Option<u64>) {
+        self.0.extend_from_slice(lead);
+        self.0.push(b'"');
+        utf8_percent_encode(text, ESCAPED).for_each(|piece| self.0.extend_from_slice(piece.as_bytes()));
+        position.into_iter().for_each(|position| self.integer(b":", position));
+        self.0.push(b'"');
+    }
+
+    fn integer(&mut self, lead: &[u8], integer: u64) {
+        self.0.extend_from_slice(lead);
+        self.0.extend_from_slice(itoa::Buffer::new().format(integer.min(LARGEST_INTEGER)).as_bytes());
+    }
+}
+
+impl fmt::Display for PolicyName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        utf8_percent_encode(self.rule, ESCAPED).fmt(f)?;
+        self.position.map_or(Ok(()), |position| write!(f, ":{position}"))
+    }
+}
