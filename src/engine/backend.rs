@@ -50,7 +50,7 @@ impl Backend {
         action: Action,
     ) -> Result<Few<Receipt>, StoreError> {
         match self {
-            Self::Remote(remote) if site != Site::Fallback => remote.link.amend(scope, key, action).await,
+            Self::Remote(remote) if site != Site::Fallback => remote.amend(scope, key, action).await,
             _ => self.memory().amend_here(&Amendment { scope, key, action, timeout: Duration::ZERO }),
         }
     }

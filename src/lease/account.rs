@@ -4,10 +4,20 @@ use throttlex_core::{
     Algorithm, Charge, Few, Fit, Micros, Name, Outcome, Quota, Receipt, Refund, Ruling, Standing, Ticket,
 };
 
+use super::demand::Demand;
+
 /// A key is busy from this many requests in about one term.
 const BUSY: u64 = 6;
+/// The one that is being spent, and the next.
+const MOST_SLICES: usize = 2;
+/// The local clock may lose one part in this many, as the default one does to work off a step back.
+const DRIFT: u64 = 16;
+/// About what the tasks take that fetch a key's slice and watch its expiry.
+const TASK_BYTES: usize = 1 << 10;
 
 pub(super) struct Account {
+    /// How long a slice may be spent.
+    term: Micros,
     /// One for each limit.
     lines: Few<Line>,
     /// The older first, which is spent first.
@@ -15,13 +25,34 @@ pub(super) struct Account {
     requests: Demand,
     /// When the current half term of demand began.
     since: Micros,
-    /// The slice that has been asked for.
-    asked: Option<Ticket>,
-    /// No slice is asked for before this, after one could not be had.
+    /// The order that is on its way.
+    ordered: Option<Ticket>,
+    /// Nothing is ordered before this.
     rests_until: Micros,
+    /// How many slices in a row had expired when they came.
+    misses: u32,
+    /// Who returns slices when they expire.
+    watcher: Option<Ticket>,
     /// From when to when the store's last answer is trusted to deny.
     trusted: (Micros, Micros),
     banned_until: Micros,
+}
+
+/// A request for a slice.
+pub(super) struct Order {
+    pub(super) ticket: Ticket,
+    pub(super) charges: Few<Charge>,
+    placed: Micros,
+}
+
+/// How an account answers a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Answer {
+    /// From the slice at this index.
+    Fits(usize),
+    /// The store has just denied as much.
+    Denied,
+    AskTheStore,
 }
 
 struct Line {
@@ -37,7 +68,7 @@ struct Line {
 
 struct Slice {
     ticket: Ticket,
-    asked: Micros,
+    ordered: Micros,
     expires: Micros,
     /// One for each line.
     grants: Few<Grant>,
@@ -49,25 +80,8 @@ struct Grant {
     receipt: Receipt,
 }
 
-/// What was asked for in this half term and the one before.
-#[derive(Clone, Copy, Default)]
-struct Demand {
-    now: u64,
-    before: u64,
-}
-
-/// How an account answers a request.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Answer {
-    /// From the slice at this index.
-    Fits(usize),
-    /// The store has just denied as much.
-    Denied,
-    AskTheStore,
-}
-
 impl Account {
-    pub(super) fn new(charges: &[Charge], now: Micros) -> Self {
+    pub(super) fn new(charges: &[Charge], term: Micros, now: Micros) -> Self {
         let line = |charge: &Charge| Line {
             quota: charge.quota,
             cost_name: charge.cost_name,
@@ -77,29 +91,32 @@ impl Account {
             denied: (0, 0),
         };
         Self {
+            term,
             lines: charges.iter().map(line).collect(),
             slices: Few::new(),
             requests: Demand::default(),
             since: now,
-            asked: None,
+            ordered: None,
             rests_until: 0,
+            misses: 0,
+            watcher: None,
             trusted: (0, 0),
             banned_until: 0,
         }
     }
 
-    /// Whether it is for these very limits.
+    /// Whether it is for these very limits and this term.
     #[inline(always)]
-    pub(super) fn is_for(&self, charges: &[Charge]) -> bool {
+    pub(super) fn is_for(&self, charges: &[Charge], term: Micros) -> bool {
         let same = |(line, charge): (&Line, &Charge)| {
             line.quota == charge.quota && line.cost_name == charge.cost_name
         };
-        self.lines.len() == charges.len() && self.lines.iter().zip(charges).all(same)
+        self.term == term && self.lines.len() == charges.len() && self.lines.iter().zip(charges).all(same)
     }
 
     /// Whether forgetting it would lose nothing.
-    pub(super) fn is_idle(&self, now: Micros, term: Micros) -> bool {
-        self.slices.is_empty() && self.asked.is_none() && now.abs_diff(self.since) > 2 * term
+    pub(super) fn is_idle(&self, now: Micros) -> bool {
+        self.slices.is_empty() && self.ordered.is_none() && now.abs_diff(self.since) > 2 * self.term
     }
 
     /// Changes nothing.
@@ -123,20 +140,15 @@ impl Account {
 
     /// Counts a request as demand, and takes its cost from the slice that it fits.
     #[inline(always)]
-    pub(super) fn spend(&mut self, charges: &[Charge], answer: Answer, now: Micros, term: Micros) {
-        if now.abs_diff(self.since) >= term / 2 {
-            self.turn(now, term);
+    pub(super) fn spend(&mut self, charges: &[Charge], answer: Answer, now: Micros) {
+        if now.abs_diff(self.since) >= self.term / 2 {
+            self.turn(now);
         }
-        self.requests.now += 1;
-        for (line, charge) in self.lines.iter_mut().zip(charges) {
-            line.demand.now = line.demand.now.saturating_add(charge.cost);
-        }
+        self.requests.add(1);
+        self.lines.iter_mut().zip(charges).for_each(|(line, charge)| line.demand.add(charge.cost));
         if let Answer::Fits(index) = answer {
-            self.slices[index]
-                .grants
-                .iter_mut()
-                .zip(charges)
-                .for_each(|(grant, charge)| grant.left -= charge.cost);
+            let grants = self.slices[index].grants.iter_mut();
+            grants.zip(charges).for_each(|(grant, charge)| grant.left -= charge.cost);
         }
     }
 
@@ -157,13 +169,32 @@ impl Account {
         }
     }
 
+    /// The ruling on a request that was not left to the store, and the slice that it has `spent` from.
+    pub(super) fn ruling(
+        &self,
+        charges: &[Charge],
+        answer: Answer,
+        now: Micros,
+        spent: bool,
+    ) -> Option<(Ruling, Option<Ticket>)> {
+        let slice = match answer {
+            Answer::AskTheStore => return None,
+            Answer::Fits(slice) if spent => Some(self.slices[slice].ticket),
+            _ => None,
+        };
+        let outcomes = charges.iter().enumerate().map(|(index, charge)| {
+            let mut outcome = self.outcome(index, charge, answer, now);
+            if !spent {
+                outcome.standing.remaining = outcome.standing.remaining.saturating_sub(outcome.taken);
+            }
+            outcome
+        });
+        Some((Ruling { banned_for: self.banned_for(now), outcomes: outcomes.collect() }, slice))
+    }
+
     #[inline(always)]
     pub(super) fn banned_for(&self, now: Micros) -> Micros {
         self.banned_until.saturating_sub(now)
-    }
-
-    pub(super) fn ticket(&self, slice: usize) -> Ticket {
-        self.slices[slice].ticket
     }
 
     /// Returns a request's cost to its slice, unless that is gone.
@@ -175,76 +206,74 @@ impl Account {
 
     /// Whether it is time for the next slice: half of the newest is spent, or three quarters of its term.
     #[inline(always)]
-    pub(super) fn runs_low(&self, now: Micros, term: Micros) -> bool {
+    pub(super) fn runs_low(&self, now: Micros) -> bool {
         let lasts = |slice: &Slice| {
             slice.is_live(now)
-                && now - slice.asked < term - term / 4
+                && now - slice.ordered < self.term - self.term / 4
                 && slice.grants.iter().all(|grant| 2 * grant.left >= grant.taken)
         };
-        self.asked.is_none() && !self.slices.last().is_some_and(lasts)
+        self.ordered.is_none() && !self.slices.last().is_some_and(lasts)
     }
 
-    /// Asks for half a term's demand, if the key is busy and a tenth of what remains is worth the call.
-    pub(super) fn ask(&mut self, now: Micros) -> Option<(Ticket, Few<Charge>)> {
-        let requests = self.requests.now + self.requests.before;
+    /// Orders half a term's demand, if the key is busy and a tenth of what remains is worth the call.
+    pub(super) fn order(&mut self, now: Micros) -> Option<Order> {
+        let requests = self.requests.total();
         let worth_it = |line: &Line| {
-            let demand = u128::from(line.demand.now) + u128::from(line.demand.before);
-            u128::from(line.remaining / 10) * u128::from(requests) >= 2 * demand
+            u128::from(line.remaining / 10) * u128::from(requests) >= 2 * u128::from(line.demand.total())
         };
-        if requests < BUSY || now < self.rests_until || !self.lines.iter().all(worth_it) {
+        let wanted = self.runs_low(now) && requests >= BUSY && now >= self.rests_until;
+        if !wanted || !self.lines.iter().all(worth_it) {
             return None;
         }
         let charge = |line: &Line| Charge {
             quota: line.quota,
             cost_name: line.cost_name,
             cost: 0,
-            up_to: line.demand.now.max(line.demand.before).min(line.quota.capacity()),
+            up_to: line.demand.forecast().min(line.quota.capacity()),
         };
-        Some((*self.asked.insert(Ticket::random()), self.lines.iter().map(charge).collect()))
+        let ticket = *self.ordered.insert(Ticket::random());
+        Some(Order { ticket, charges: self.lines.iter().map(charge).collect(), placed: now })
     }
 
-    /// Whether it is waiting for this slice.
-    pub(super) fn awaits(&self, ticket: Ticket) -> bool {
-        self.asked == Some(ticket)
+    pub(super) fn awaits(&self, order: &Order) -> bool {
+        self.ordered == Some(order.ticket)
     }
 
-    /// Takes in the slice that was `asked` for at that time. Returns when it expires.
-    pub(super) fn receive(&mut self, ticket: Ticket, ruling: &Ruling, asked: Micros, term: Micros) -> Micros {
-        // The store decided no earlier than it was asked, so its window ends no earlier than this.
-        let windows = self.lines.iter().zip(&ruling.outcomes).filter(|(line, outcome)| {
-            line.quota.algorithm() == Algorithm::Fixed && outcome.standing.reset_after > 0
+    /// Takes in the store's ruling on an order, or that there is none.
+    pub(super) fn receive(&mut self, order: &Order, ruling: Option<&Ruling>, now: Micros) {
+        self.ordered = None;
+        ruling.inspect(|ruling| self.learn(&order.charges, ruling, now));
+        let Some(ruling) = ruling.filter(|ruling| ruling.admits()) else {
+            self.rests_until = now + self.term / 2;
+            return;
+        };
+        // The store decided no earlier than the order was placed, so its window ends no earlier than this.
+        let windows = self.lines.iter().zip(&ruling.outcomes).filter_map(|(line, outcome)| {
+            let left = outcome.standing.reset_after;
+            (line.quota.algorithm() == Algorithm::Fixed && left > 0).then_some(left - left / DRIFT)
         });
-        let expires =
-            asked + windows.map(|(_, outcome)| outcome.standing.reset_after).fold(term, Micros::min);
+        let expires = order.placed + windows.fold(self.term, Micros::min);
+        // One miss is the end of a window. More mean that the store is too far away for this term or
+        // period, and each slice would only keep its units from others.
+        self.misses = if now < expires { 0 } else { (self.misses + 1).min(7) };
+        self.rests_until = now + now.saturating_sub(order.placed) * ((1 << self.misses) / 4);
         let grant =
             |outcome: &Outcome| Grant { left: outcome.taken, taken: outcome.taken, receipt: outcome.receipt };
-        self.slices.push(Slice {
-            ticket,
-            asked,
-            expires,
-            grants: ruling.outcomes.iter().map(grant).collect(),
-        });
-        self.asked = None;
-        expires
-    }
-
-    /// The slice that was asked for cannot be had.
-    pub(super) fn go_without(&mut self, now: Micros, term: Micros) {
-        (self.asked, self.rests_until) = (None, now + term / 2);
+        let grants = ruling.outcomes.iter().map(grant).collect();
+        self.slices.push(Slice { ticket: order.ticket, ordered: order.placed, expires, grants });
     }
 
     /// Takes in what the store has said about `charges`.
-    pub(super) fn learn(&mut self, charges: &[Charge], ruling: &Ruling, now: Micros, term: Micros) {
+    pub(super) fn learn(&mut self, charges: &[Charge], ruling: &Ruling, now: Micros) {
         for ((line, charge), outcome) in self.lines.iter_mut().zip(charges).zip(&ruling.outcomes) {
             line.remaining = outcome.standing.remaining.min(line.quota.capacity());
             line.resets = now.saturating_add(outcome.standing.reset_after);
-            line.denied = if let Fit::After(wait) = outcome.fit {
-                (charge.cost, now.saturating_add(wait))
-            } else {
-                (0, 0)
+            line.denied = match outcome.fit {
+                Fit::After(wait) => (charge.cost, now.saturating_add(wait)),
+                _ => (0, 0),
             };
         }
-        self.trusted = (now, now + term);
+        self.trusted = (now, now + self.term);
         self.banned_until = if ruling.banned_for > 0 { now.saturating_add(ruling.banned_for) } else { 0 };
         if ruling.banned_for > 0 {
             self.slices.iter_mut().for_each(|slice| slice.expires = 0);
@@ -256,24 +285,43 @@ impl Account {
         self.trusted = (0, 0);
     }
 
-    /// Ends the slices that `ends` picks by ticket and by how many are newer. Returns what they have not spent.
-    pub(super) fn retire(&mut self, ends: impl Fn(Ticket, usize) -> bool) -> Few<Refund> {
+    /// When `watcher` has to [retire](Self::retire) a slice. `None` if there is none, or another watches.
+    pub(super) fn watch(&mut self, watcher: Ticket) -> Option<Micros> {
+        if self.watcher.is_some_and(|other| other != watcher) {
+            return None;
+        }
+        let expiry = self.slices.iter().map(|slice| slice.expires).min();
+        self.watcher = expiry.map(|_| watcher);
+        expiry
+    }
+
+    /// Ends the slices that have expired or been overtaken. Returns what they have not spent.
+    pub(super) fn retire(&mut self, now: Micros) -> Few<Refund> {
+        self.retire_where(|slice, newer| !slice.is_live(now) || newer >= MOST_SLICES)
+    }
+
+    /// Ends every slice. Returns what they have not spent.
+    pub(super) fn retire_all(&mut self) -> Few<Refund> {
+        self.retire_where(|_, _| true)
+    }
+
+    /// An upper estimate of the memory that it can come to need beside its own size. It never changes.
+    pub(super) fn most_heap_bytes(&self) -> usize {
+        let spilled = if self.lines.spilled() { self.lines.capacity() } else { 0 };
+        TASK_BYTES + 4 * size_of::<Slice>() + spilled * (size_of::<Line>() + 3 * size_of::<Grant>())
+    }
+
+    fn retire_where(&mut self, ends: impl Fn(&Slice, usize) -> bool) -> Few<Refund> {
         let (mut refunds, mut newer) = (Few::new(), self.slices.len());
         self.slices.retain(|slice| {
             newer -= 1;
-            let ends = ends(slice.ticket, newer);
-            for (line, grant) in
-                self.lines.iter_mut().zip(&slice.grants).filter(|(_, grant)| ends && grant.left > 0)
+            let ends = ends(slice, newer);
+            let grants = self.lines.iter_mut().zip(&slice.grants);
+            for (line, &Grant { left, taken, receipt }) in grants.filter(|(_, grant)| ends && grant.left > 0)
             {
-                let Grant { left, taken, receipt } = *grant;
-                refunds.push(Refund {
-                    quota: line.quota,
-                    cost_name: line.cost_name,
-                    receipt,
-                    charged: taken,
-                    amount: left,
-                });
-                line.remaining = (line.remaining + left).min(line.quota.capacity());
+                let (quota, cost_name) = (line.quota, line.cost_name);
+                refunds.push(Refund { quota, cost_name, receipt, charged: taken, amount: left });
+                line.remaining = (line.remaining + left).min(quota.capacity());
                 self.trusted = (0, 0);
             }
             !ends
@@ -281,20 +329,19 @@ impl Account {
         refunds
     }
 
-    /// An upper estimate of the memory that an account for `limits` limits takes.
-    pub(super) fn bytes(limits: usize) -> usize {
-        size_of::<Self>() + 4 * size_of::<Slice>() + 2 * limits * (size_of::<Line>() + 3 * size_of::<Grant>())
-    }
-
     #[cold]
-    fn turn(&mut self, now: Micros, term: Micros) {
-        let recent = now.abs_diff(self.since) < term;
-        for demand in self.lines.iter_mut().map(|line| &mut line.demand).chain([&mut self.requests]) {
-            *demand = Demand { now: 0, before: if recent { demand.now } else { 0 } };
+    fn turn(&mut self, now: Micros) {
+        let follows = now.abs_diff(self.since) < self.term;
+        if now < self.since {
+            // A little is a thread that was held up after it read the clock, and much is a step back.
+            if follows {
+                return;
+            }
+            self.rests_until = 0;
         }
+        self.requests.turn(follows);
+        self.lines.iter_mut().for_each(|line| line.demand.turn(follows));
         self.since = now;
-        // After a step back of the clock.
-        self.rests_until = self.rests_until.min(now + term);
     }
 }
 
@@ -308,6 +355,6 @@ impl Line {
 impl Slice {
     #[inline(always)]
     fn is_live(&self, now: Micros) -> bool {
-        (self.asked..self.expires).contains(&now)
+        (self.ordered..self.expires).contains(&now)
     }
 }

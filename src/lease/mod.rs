@@ -4,6 +4,9 @@
 //! lease, and a busy key's next slice is fetched in the background before the last runs out.
 
 mod account;
+mod demand;
+mod leases;
+mod supply;
 mod table;
 
-pub(crate) use table::Leases;
+pub(crate) use leases::Leases;

@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use throttlex_core::{
-    Action, Amendment, Fit, KeyBytes, MemoryStore, Name, OnFailure, Part, Quota, Ruling, Scope, Standing,
-    Store,
+    Action, Amendment, Few, Fit, KeyBytes, MemoryStore, Name, OnFailure, Part, Quota, Receipt, Ruling, Scope,
+    Standing, Store, StoreError,
 };
 
 use super::Link;
 use super::census::Census;
+use super::releases::Releases;
 use super::renewals::Renewals;
 use crate::engine::{Context, Rule};
 use crate::lease::Leases;
@@ -23,6 +24,7 @@ pub(crate) struct Remote {
     pub(crate) fallback: MemoryStore,
     pub(crate) census: Census,
     pub(crate) renewals: Renewals,
+    releases: Releases,
     /// When the last ban in `fallback` ends.
     bans_end: AtomicU64,
 }
@@ -35,6 +37,7 @@ impl Remote {
             fallback: context.adopt(MemoryStore::with_budget(budget - budget / 4)),
             census: Census::default(),
             renewals: Renewals::default(),
+            releases: Releases::new(),
             bans_end: AtomicU64::new(0),
             link,
         }
@@ -46,6 +49,7 @@ impl Remote {
     }
 
     /// The remote half of [`Rule::check`]: the quota enforced, its answer, and whether that is degraded.
+    /// A degraded [`Fit::Never`] stands for `store_unavailable`.
     #[inline(never)]
     pub(crate) fn check(
         &self,
@@ -54,16 +58,48 @@ impl Remote {
         quota: &Quota,
         cost: u64,
     ) -> Option<(Quota, (Fit, Standing), bool)> {
-        if let Some(term) = rule.lease
-            && let Some(answer) = self.leases.check(&rule.scope, key, quota, cost, term)
-        {
-            return Some((*quota, answer, false));
-        }
-        if rule.on_failure != OnFailure::Local || !self.link.is_cut_off(&rule.scope, key) {
+        if cost > quota.capacity() {
             return None;
         }
-        let share = quota.share(self.nodes(rule));
-        Some((share, self.fallback.check(&rule.scope, key, &share, cost)?, true))
+        let (scope, context) = (&rule.scope, &self.link.context);
+        let cut_off = match rule.lease {
+            Some(term) => {
+                let now = context.now();
+                if let Some(answer) = self.leases.check(scope, key, quota, cost, term, now) {
+                    return Some((*quota, answer, false));
+                }
+                self.link.is_cut_off(scope, key, || now)
+            }
+            None => self.link.is_cut_off(scope, key, || context.now()),
+        };
+        let unruled = |fit, remaining| Some((*quota, (fit, Standing { remaining, reset_after: 0 }), true));
+        match rule.on_failure {
+            _ if !cut_off => None,
+            OnFailure::Local => {
+                let share = quota.share(self.nodes(rule));
+                Some((share, self.fallback.check(scope, key, &share, cost)?, true))
+            }
+            OnFailure::Allow => unruled(Fit::Now, quota.capacity()),
+            _ => unruled(Fit::Never, 0),
+        }
+    }
+
+    /// Changes a key's state in the store. Slots that it fails to free are freed later.
+    pub(crate) async fn amend(
+        &self,
+        scope: Scope,
+        key: KeyBytes,
+        action: Action,
+    ) -> Result<Few<Receipt>, StoreError> {
+        let frees = match action {
+            Action::Release(ticket) | Action::Undo { ticket, .. } => Some(ticket),
+            _ => None,
+        };
+        let answer = self.link.amend(scope, key, action).await;
+        if let (Some(ticket), Err(_)) = (frees, &answer) {
+            self.releases.retry(&self.link, scope, key, ticket);
+        }
+        answer
     }
 
     /// Keeps what a ruling of the store tells about a key: its ban, for an outage, and its lease's state.

@@ -10,8 +10,8 @@ use smol::future::{FutureExt, yield_now};
 use throttlex_core::breaker::{BreakerState, Pass};
 use throttlex_core::time::micros;
 use throttlex_core::{
-    Action, Amendment, BreakerSettings, Charges, Clock, Few, KeyBytes, Name, Place, Receipt, Scope, Store,
-    StoreError, Verdict,
+    Action, Amendment, BreakerSettings, Charges, Clock, Few, KeyBytes, Micros, Name, Place, Receipt, Scope,
+    Store, StoreError, Verdict,
 };
 use throttlex_policy::StoreSettings;
 
@@ -75,8 +75,8 @@ impl Link {
 
     /// Whether the breaker of a key's node is known to be open.
     #[inline]
-    pub(super) fn is_cut_off(&self, scope: &Scope, key: &KeyBytes) -> bool {
-        self.node(self.place(scope, key).node).is_open(|| self.context.now())
+    pub(super) fn is_cut_off(&self, scope: &Scope, key: &KeyBytes, now: impl FnOnce() -> Micros) -> bool {
+        self.node(self.place(scope, key).node).is_open(now)
     }
 
     /// Leave to ask a node, unless its breaker is open.
@@ -95,9 +95,18 @@ impl Link {
         key: KeyBytes,
         action: Action,
     ) -> Result<Few<Receipt>, StoreError> {
+        self.amend_quietly(scope, key, action).await.inspect_err(|error| self.complain(error))
+    }
+
+    /// As [`amend`](Self::amend), with no event.
+    pub(super) async fn amend_quietly(
+        &self,
+        scope: Scope,
+        key: KeyBytes,
+        action: Action,
+    ) -> Result<Few<Receipt>, StoreError> {
         let amendment = Amendment { scope, key, action, timeout: self.timeout() };
-        let answer = self.timed(self.place(&scope, &key).node, self.store.amend(&amendment)).await;
-        answer.inspect_err(|error| self.complain(error))
+        self.timed(self.place(&scope, &key).node, self.store.amend(&amendment)).await
     }
 
     /// Decides with no breaker and no event.
@@ -130,7 +139,11 @@ impl Link {
             }
             Err(StoreError::QueueFull)
         };
-        call.or(silence).await.inspect(|_| heard.store(self.context.now(), Relaxed))
+        let answer = call.or(silence).await;
+        if matches!(answer, Ok(_) | Err(StoreError::BadState(_))) {
+            heard.store(self.context.now(), Relaxed);
+        }
+        answer
     }
 
     #[inline]

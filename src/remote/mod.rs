@@ -4,6 +4,7 @@ mod census;
 mod failover;
 mod link;
 mod node;
+mod releases;
 mod renewals;
 
 pub(crate) use failover::Remote;
