@@ -1,0 +1,346 @@
+//! The count of one adaptive limit for one key.
+
+use super::echo::Echo;
+use super::latency::Latency;
+use super::ratio::Ratio;
+use super::trend::Trend;
+use super::trouble::Trouble;
+use crate::limit::{Algorithm, Limit};
+use crate::time::{CENTURY, DAY, Micros, SECOND, STANDSTILL, micros};
+
+/// The most that the count rises in a beat.
+const RISE: Ratio = Ratio::per_mille(18);
+/// The most that a rate eases within the lag.
+const EASE: Ratio = Ratio::per_mille(5);
+/// The most that it eases in all, as a service may be slower for reasons other than load.
+const MOST_EASE: Ratio = Ratio::per_mille(50);
+/// The most that the trim holds back while calls are within the target.
+const GENTLE_TRIM: Ratio = Ratio::per_mille(70);
+/// A queue is draining once latency is below this much of its peak.
+const DRAINING: Ratio = Ratio::per_mille(900);
+/// The least that a cut takes. It doubles with each cut in a row.
+const LEAST_CUT: Ratio = Ratio::per_mille(35);
+/// The most that a cut takes, and the most that the trim holds back.
+const MOST_CUT: Ratio = Ratio::HALF;
+/// How often in a beat the count is worked out.
+const ROUNDS: u64 = 32;
+/// The bits of a count's fraction. 10^15 leaves room for no more.
+const FRACTION: u32 = 14;
+
+/// Moves the count of an adaptive limit between its bounds, by what becomes of the calls that it admits.
+///
+/// Call [`advance`](Self::advance) for the count to decide a request with, then
+/// [`admitted`](Self::admitted) or [`denied`](Self::denied), and [`record`](Self::record) when the call
+/// ends. Whatever it is told, the count stays within the bounds, and it does not rise past where it
+/// stood unless the limit keeps denying requests.
+#[derive(Clone, Debug)]
+pub struct Controller {
+    limit: Limit,
+    low: u64,
+    high: u64,
+    target: Option<Micros>,
+    /// The count before the trim, with [`FRACTION`] more bits.
+    level: u64,
+    /// The level at the last rise or cut, which bounds how far it eases.
+    summit: u64,
+    count: u64,
+    /// How long a change of the count takes to show in latency. At least a second.
+    lag: Micros,
+    round: Round,
+    /// Outcomes in a beat, smoothed, times [`ROUNDS`].
+    volume: u64,
+    /// Set while a queue keeps the count from rising. Concurrency then stays put until the queue is gone.
+    holding: bool,
+    /// Set while calls were admitted after the last outcome.
+    unanswered: bool,
+    /// When the last outcome came.
+    heard: Option<Micros>,
+    trend: Trend,
+    latency: Latency,
+    echo: Option<Box<Echo>>,
+    trouble: Trouble,
+    cut: Option<Cut>,
+    /// With no target: half the latency at which calls last began to fail, if they had queued.
+    danger: Option<Micros>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Round {
+    start: Micros,
+    outcomes: u64,
+    /// Whether any of them was admitted before the last cut could work.
+    deepens_cut: bool,
+}
+
+/// The latest cut. Calls admitted before it could work may deepen it, but start no other.
+#[derive(Clone, Copy, Debug)]
+struct Cut {
+    from: u64,
+    works_from: Micros,
+    least: Ratio,
+    trouble: Trouble,
+    /// The highest mean latency since.
+    peak: Micros,
+}
+
+impl Controller {
+    /// A controller at the limit's written count. `None` unless the limit is adaptive and valid.
+    pub fn new(limit: &Limit, now: Micros) -> Option<Self> {
+        let (adaptive, quota) = (limit.adaptive?, limit.quota().ok()?);
+        let echoes = limit.algorithm == Algorithm::Sliding;
+        let mut controller = Self {
+            limit: *limit,
+            low: adaptive.low << FRACTION,
+            high: adaptive.high << FRACTION,
+            target: adaptive.target.map(micros),
+            level: limit.count << FRACTION,
+            summit: limit.count << FRACTION,
+            count: limit.count,
+            lag: SECOND,
+            round: Round { start: now, ..Round::default() },
+            volume: 0,
+            holding: false,
+            unanswered: false,
+            heard: None,
+            trend: Trend::default(),
+            latency: Latency::default(),
+            echo: echoes.then(|| Box::new(Echo::new(quota.period()))),
+            trouble: Trouble::default(),
+            cut: None,
+            danger: None,
+        };
+        controller.lag = controller.window().max(SECOND);
+        Some(controller)
+    }
+
+    /// The limit as it was written.
+    pub fn limit(&self) -> &Limit {
+        &self.limit
+    }
+
+    /// The count as of the last call.
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// How long a change of the count takes to show: the longest of a second, twice the latency, and the time
+    /// in which the limit renews its burst.
+    pub fn lag(&self) -> Micros {
+        self.lag
+    }
+
+    /// The bytes that it has allocated.
+    pub fn heap_bytes(&self) -> usize {
+        self.echo.as_deref().map_or(0, size_of_val)
+    }
+
+    /// Lets time pass, and gives the count to decide with at `now`.
+    #[inline]
+    pub fn advance(&mut self, now: Micros) -> u64 {
+        if now.saturating_sub(self.round.start) >= self.beat() / ROUNDS {
+            self.end_round(now);
+        } else if self.round.start.saturating_sub(now) > STANDSTILL {
+            self.rewind(now);
+        }
+        self.count
+    }
+
+    /// Notes that a request was admitted.
+    #[inline]
+    pub fn admitted(&mut self, now: Micros) {
+        self.advance(now);
+        self.unanswered = true;
+    }
+
+    /// Notes that this limit denied a request, for `wait` if that is known.
+    pub fn denied(&mut self, wait: Option<Micros>, now: Micros) {
+        self.advance(now);
+        self.trend.press_until(now.saturating_add(self.lag.max(wait.unwrap_or(0))));
+    }
+
+    /// Takes the outcome of the call that was admitted at `admitted`.
+    pub fn record(&mut self, admitted: Micros, failed: bool, now: Micros) {
+        self.advance(now);
+        let held = now.saturating_sub(admitted);
+        (self.unanswered, self.heard) = (false, Some(now));
+        self.round.outcomes += 1;
+        // A quick refusal says nothing of the queue, but a timeout does.
+        if !failed || held > self.latency.mean() && self.latency.mean() > 0 {
+            self.latency.add(held, self.aim());
+            if let Some(echo) = &mut self.echo {
+                echo.add(admitted, held);
+            }
+        }
+
+        let bad = failed || self.target.is_some_and(|target| held > target);
+        if let Some(cut) = self.cut.as_mut().filter(|cut| admitted < cut.works_from) {
+            cut.trouble.add(bad, failed, admitted, now);
+            self.round.deepens_cut = true;
+            return;
+        }
+        self.trouble.add(bad, failed, admitted, now);
+        if self.trouble.is_over() {
+            self.trouble = Trouble::default();
+        } else if self.trouble.is_overload(self.volume / ROUNDS) {
+            self.start_cut(admitted, now);
+        }
+    }
+
+    fn end_round(&mut self, now: Micros) {
+        let round = std::mem::replace(&mut self.round, Round { start: now, ..Round::default() });
+        let (elapsed, beat) = (now - round.start, self.beat());
+        let kept = Ratio::share(elapsed, beat).rest().of(self.volume);
+        self.volume = kept + Ratio::share(beat, elapsed).of(round.outcomes * ROUNDS);
+        self.latency.end_round(elapsed, beat);
+        self.trend.pass(round.start, now, beat);
+        if round.deepens_cut {
+            self.deepen_cut(now);
+        }
+        self.rise(elapsed, now);
+        self.ease(elapsed, now);
+        // Latency past the target is what a cut must cure, and no reason to be gentler.
+        let latency = self.latency.mean().min(self.aim().unwrap_or(Micros::MAX));
+        self.lag = self.window().max(2 * latency).clamp(SECOND, CENTURY);
+        self.present(now);
+    }
+
+    fn rise(&mut self, elapsed: Micros, now: Micros) {
+        // Silence from the service is no good news. With nothing asked of it, though, the count must rise:
+        // on a shared limit a process whose count is below the others' is never admitted.
+        let silent = self.heard.is_none_or(|heard| now.saturating_sub(heard) > 2 * self.lag);
+        if self.unanswered && silent {
+            return;
+        }
+        let headroom = self.aim().filter(|_| !silent).map_or(Ratio::ONE, |aim| self.latency.headroom(aim));
+        let calm = self.aim().is_none_or(|aim| self.latency.is_calm(aim));
+        self.holding = headroom == Ratio::ZERO || self.holding && self.is_concurrency() && !calm;
+        if self.holding {
+            // Otherwise noise would add up to a whole step, which is a large one for a small count.
+            self.level = self.level.min(whole(self.level) << FRACTION);
+            return;
+        }
+        let speed = self.trend.speed(now, self.beat()).times(headroom);
+        let step = RISE.times(speed).times(Ratio::share(elapsed, self.beat()));
+        self.level = (self.level + step.of(self.level)).min(self.high);
+        self.summit = self.summit.max(self.level);
+    }
+
+    /// Backs a rate off to just under the service's capacity, where chance builds no long queue.
+    fn ease(&mut self, elapsed: Micros, now: Micros) {
+        let Some(aim) = self.steering(now) else { return };
+        let step = EASE.times(self.latency.crowding(aim)).times(Ratio::share(elapsed, self.lag));
+        let least = MOST_EASE.rest().of(self.summit).max(self.low).min(self.level);
+        self.level = step.rest().of(self.level).max(least);
+    }
+
+    fn start_cut(&mut self, admitted: Micros, now: Micros) {
+        let (trouble, mean) = (std::mem::take(&mut self.trouble), self.latency.mean());
+        let last = self.cut.filter(|last| admitted - last.works_from < self.lag);
+        let works_from = now.saturating_add(self.beat() / 4);
+        self.trend.set_back(self.beat());
+        if let Some(last) = last
+            && trouble.failing(0) < LEAST_CUT
+            && mean < DRAINING.of(last.peak)
+        {
+            // The queue is already draining.
+            self.cut = Some(Cut { from: self.high, works_from, trouble, peak: mean, ..last });
+            return;
+        }
+        if self.target.is_none() && last.is_none() {
+            self.danger = (mean / 4 > self.latency.floor()).then_some(mean / 2);
+        }
+        let least = last.map_or(LEAST_CUT, |last| last.least.doubled());
+        self.cut = Some(Cut { from: self.level, works_from, least, trouble, peak: mean });
+        self.deepen_cut(now);
+        self.present(now);
+    }
+
+    fn deepen_cut(&mut self, now: Micros) {
+        let Some(mut cut) = self.cut else { return };
+        let mean = self.latency.mean();
+        let lateness = match self.target {
+            None => Ratio::ZERO,
+            // Latency is in proportion to the calls in flight,
+            Some(target) if self.is_concurrency() => Ratio::share(mean.saturating_sub(target), mean),
+            // or it grows with the excess rate. The trim drains the queue, so the cut need only stop it.
+            Some(target) => cut.trouble.shortfall().min(Ratio::share(mean.saturating_sub(target), self.lag)),
+        };
+        let depth = cut.trouble.failing(self.volume / ROUNDS).max(lateness).max(cut.least).min(MOST_CUT);
+        cut.peak = cut.peak.max(mean);
+        let level = depth.rest().of(cut.from).max(self.low);
+        if level < self.level {
+            self.level = level;
+            cut.works_from = cut.works_from.max(now);
+        }
+        self.summit = self.level;
+        self.cut = Some(cut);
+    }
+
+    fn present(&mut self, now: Micros) {
+        let level = self.trim(now).rest().of(self.level).max(self.low);
+        // Every change raises an event and ends a lease, so one too small to matter is left out.
+        if whole(level).abs_diff(self.count) > self.count / 256 || level == self.low || level == self.high {
+            self.count = whole(level);
+        }
+    }
+
+    /// Holds back enough to drain the queue within the lag.
+    fn trim(&self, now: Micros) -> Ratio {
+        let Some(aim) = self.steering(now) else { return Ratio::ZERO };
+        let mean = self.latency.mean();
+        let echoed = self.echo.as_ref().and_then(|echo| echo.latency(now));
+        let latency = echoed.map_or(mean, |echoed| echoed.min(mean + aim / 2));
+        let drain = |above| Ratio::share(latency.saturating_sub(above), self.lag);
+        // Calls that are still in time do not justify a swing of a whole count or two, where that is much.
+        let gentle = drain(self.latency.calm(aim)).min(GENTLE_TRIM);
+        gentle.rest().times(drain(aim).rest()).rest().min(MOST_CUT)
+    }
+
+    /// Forgets the moments that a clock which stepped far back has put in the future.
+    #[cold]
+    fn rewind(&mut self, now: Micros) {
+        if let Some(fresh) = Self::new(&self.limit, now) {
+            *self = Self { level: self.level, count: self.count, unanswered: self.unanswered, ..fresh };
+        }
+    }
+
+    /// The aim, if this is a rate in full use and its latency is news.
+    fn steering(&self, now: Micros) -> Option<Micros> {
+        let fresh = self.heard.is_some_and(|heard| now.saturating_sub(heard) <= self.lag);
+        self.aim().filter(|_| fresh && !self.is_concurrency() && self.trend.is_pressed(now))
+    }
+
+    /// The latency to stay well under.
+    fn aim(&self) -> Option<Micros> {
+        self.target.or(self.danger)
+    }
+
+    /// The controller's unit of time: a second, or more where the count could otherwise rise by over four
+    /// steps before the first one shows.
+    #[inline]
+    fn beat(&self) -> Micros {
+        (self.lag / 4).max(SECOND)
+    }
+
+    /// How long the limit takes to admit all that it can admit at once.
+    fn window(&self) -> Micros {
+        let Ok(quota) = self.limit.quota() else { return 0 };
+        let burst = match self.limit.algorithm {
+            Algorithm::Concurrent => return 0,
+            Algorithm::Fixed if quota.period() == 0 => return 31 * DAY,
+            Algorithm::Leaky => 1,
+            _ => self.limit.burst.unwrap_or(whole(self.level)),
+        };
+        (u128::from(quota.period()) * u128::from(burst) / u128::from(whole(self.level))) as Micros
+    }
+
+    fn is_concurrency(&self) -> bool {
+        self.limit.algorithm == Algorithm::Concurrent
+    }
+}
+
+/// The nearest whole count.
+fn whole(level: u64) -> u64 {
+    (level + (1 << (FRACTION - 1))) >> FRACTION
+}

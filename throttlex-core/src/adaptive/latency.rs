@@ -1,0 +1,87 @@
+//! What the time that calls take says about the service's queue.
+
+use super::ratio::Ratio;
+use crate::time::{CENTURY, Micros};
+
+/// The mean moves half-way to a round's own when the round has this many calls.
+const INERTIA: u64 = 6;
+/// The beats over which the crest sinks back to the mean.
+const CREST_MEMORY: u64 = 9;
+/// The beats over which the floor follows a service that has become slower for good.
+const FLOOR_MEMORY: u64 = 600;
+/// Up to this much of the way from the floor to the target, latency is noise.
+const CALM: Ratio = Ratio::per_mille(130);
+/// From this much of the way on, there is a queue and the count stops rising.
+const QUEUEING: Ratio = Ratio::per_mille(320);
+
+/// Smoothed latency, and the latency of the service with no queue.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Latency {
+    mean: Micros,
+    /// The highest mean of the last few beats.
+    crest: Micros,
+    /// The lowest mean of the last several minutes.
+    floor: Micros,
+    /// The calls that the mean has seen.
+    seen: u64,
+    round_total: Micros,
+    round_calls: u64,
+}
+
+impl Latency {
+    pub fn mean(&self) -> Micros {
+        self.mean
+    }
+
+    pub fn floor(&self) -> Micros {
+        self.floor
+    }
+
+    /// Adds a call. One straggler counts for no more than twice the target or the mean.
+    pub fn add(&mut self, held: Micros, target: Option<Micros>) {
+        let bound = target.map_or(CENTURY, |target| 2 * target.max(self.mean));
+        self.round_total = self.round_total.saturating_add(held.min(bound).min(CENTURY));
+        self.round_calls += 1;
+    }
+
+    pub fn end_round(&mut self, elapsed: Micros, beat: Micros) {
+        let calls = std::mem::take(&mut self.round_calls);
+        if let Some(mean) = std::mem::take(&mut self.round_total).checked_div(calls) {
+            self.mean = Ratio::share(calls, calls + INERTIA.min(self.seen)).between(self.mean, mean);
+            if self.seen < INERTIA {
+                self.floor = self.mean;
+            }
+            self.seen += calls;
+        }
+        let forgotten = |memory| Ratio::share(elapsed, memory * beat);
+        self.crest = forgotten(CREST_MEMORY).between(self.crest, self.mean).max(self.mean);
+        self.floor = forgotten(FLOOR_MEMORY).between(self.floor, self.mean).min(self.mean);
+    }
+
+    /// The latency up to which there is no sign of a queue.
+    pub fn calm(&self, target: Micros) -> Micros {
+        CALM.between(self.floor.min(target), target)
+    }
+
+    /// The latency from which there is a queue.
+    pub fn queueing(&self, target: Micros) -> Micros {
+        QUEUEING.between(self.floor.min(target), target)
+    }
+
+    /// Whether the queue has gone and stayed away.
+    pub fn is_calm(&self, target: Micros) -> bool {
+        self.crest <= self.calm(target)
+    }
+
+    /// 0 with no sign of a queue, up to 1 with one.
+    pub fn crowding(&self, target: Micros) -> Ratio {
+        let calm = self.calm(target);
+        Ratio::share(self.mean.saturating_sub(calm), self.queueing(target) - calm)
+    }
+
+    /// 1 with no sign of a queue of late, down to 0 with one.
+    pub fn headroom(&self, target: Micros) -> Ratio {
+        let queueing = self.queueing(target);
+        Ratio::share(queueing.saturating_sub(self.crest), queueing - self.calm(target))
+    }
+}
