@@ -81,7 +81,8 @@ impl<R> Builder<R> {
     }
 
     /// The bytes that the limiter's own store in memory may take, and likewise the leases and outage state
-    /// of each remote store. 256 MiB by default. Only what is needed is allocated.
+    /// of each remote store, and the breakers and adaptive counts of each rule. 256 MiB by default. Only what
+    /// is needed is allocated.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.setup.budget = bytes;
         self
@@ -140,7 +141,7 @@ impl Setup {
         }
         self.defaults.breaker.iter().try_for_each(BreakerSettings::validate)?;
         let name = self.name.unwrap_or_else(|| Name::new("default"));
-        Ok(Arc::new(Context::new(name, self.clock.clone(), self.hook.clone(), self.max_waiters)))
+        Ok(Arc::new(Context::new(name, self.clock.clone(), self.hook.clone(), self.max_waiters, self.budget)))
     }
 
     /// A store in memory of the limiter's own.

@@ -1,7 +1,7 @@
 //! What a limiter tells its event hook.
 
 use throttlex_core::breaker::BreakerState;
-use throttlex_core::{KeyBytes, StoreError};
+use throttlex_core::{KeyBytes, Limit, StoreError};
 use throttlex_policy::Error;
 
 use crate::decision::Denied;
@@ -42,7 +42,27 @@ pub enum Event<'a> {
         /// The new state.
         state: BreakerState,
     },
-    /// A store in memory was at its budget, and evicted keys that had used little.
+    /// The circuit breaker of a rule and key changed its state.
+    Breaker {
+        /// The rule.
+        rule: &'a str,
+        /// The key under that rule.
+        key: &'a KeyBytes,
+        /// The new state.
+        state: BreakerState,
+    },
+    /// The count of an adaptive limit changed for a key. Under pressure that can be many times a second.
+    Adapted {
+        /// The rule.
+        rule: &'a str,
+        /// The key under that rule.
+        key: &'a KeyBytes,
+        /// The limit as it was written.
+        limit: &'a Limit,
+        /// The count now in force.
+        count: u64,
+    },
+    /// State in memory was at its budget, which evicted keys that had used little.
     Evicted {
         /// How many.
         keys: u64,

@@ -67,6 +67,7 @@ pub use builder::Builder;
 pub use call::Call;
 pub use decision::{Allowed, Denied, LimitStatus};
 pub use event::Event;
+pub use guard::Health;
 pub use into_terms::IntoTerms;
 pub use limiter::{ByKey, Limiter, LimiterBuilder};
 pub use permit::Permit;

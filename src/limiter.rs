@@ -15,6 +15,7 @@ use crate::builder::{Builder, completed};
 use crate::call::Call;
 use crate::decision::Decision;
 use crate::engine::{Attempt, Backend, Context, Costs, Rule, Step, Subject, Verb};
+use crate::guard::Health;
 use crate::into_terms::IntoTerms;
 use crate::permit::Permit;
 
@@ -125,6 +126,17 @@ impl Limiter {
     /// If the store fails.
     pub fn reset<K: Key>(&self, key: K) -> impl Future<Output = Result<(), StoreError>> + Send + use<'_, K> {
         self.rule.administer(key.to_key_bytes(), Action::Reset)
+    }
+
+    /// The state of a key's circuit breaker and its adaptive counts, in this process.
+    pub fn health(&self, key: impl Key) -> Health {
+        self.rule.guard.health(key.to_key_bytes(), &self.limits(), self.rule.context.now())
+    }
+
+    /// The [`health`](Self::health) of every key that has lately had a permit, in no order. It is empty if
+    /// there is no breaker and no adaptive limit.
+    pub fn health_by_key(&self) -> Vec<Health> {
+        self.rule.guard.health_by_key(self.rule.context.now())
     }
 
     /// The limits in force.

@@ -17,6 +17,7 @@ use crate::call::Call;
 use crate::decision::Decision;
 use crate::engine::{Attempt, Backend, Context, Costs, Rule, Step, Subject, Verb};
 use crate::event::Event;
+use crate::guard::Health;
 use crate::permit::Permit;
 
 /// Enforces a [`Policy`]: every rule that matches a request is charged, or none. Clones are cheap and share
@@ -180,15 +181,39 @@ impl RuleHandle {
         self.administer(request, Action::Reset).await
     }
 
+    /// As [`Limiter::health`](crate::Limiter::health). The counts are those of the request's tier if the
+    /// rule applies to it, and otherwise those of the rule's own list.
+    pub fn health(&self, request: &Request<'_>) -> Health {
+        let (loaded, index) = self.current();
+        let (rule, evaluator) = (&loaded.rules[index], &loaded.evaluator);
+        let mut limits = &evaluator.policy().rules()[index].terms().limits;
+        evaluator.evaluate(request, |found| {
+            if found.rule == index {
+                limits = found.limits;
+            }
+        });
+        rule.guard.health(evaluator.key(index, request), limits, rule.context.now())
+    }
+
+    /// As [`Limiter::health_by_key`](crate::Limiter::health_by_key).
+    pub fn health_by_key(&self) -> Vec<Health> {
+        let (loaded, index) = self.current();
+        loaded.rules[index].guard.health_by_key(self.limiter.0.host.context.now())
+    }
+
     /// The rule as it is now, and the request's key under it.
     pub(crate) fn resolve(&self, request: &Request<'_>) -> (Arc<Rule>, throttlex_core::KeyBytes) {
-        let (loaded, index) = self.limiter.find(self.name().as_str()).unwrap_or_else(|| self.found.clone());
+        let (loaded, index) = self.current();
         (loaded.rules[index].clone(), loaded.evaluator.key(index, request))
     }
 
     async fn administer(&self, request: &Request<'_>, action: Action) -> Result<(), StoreError> {
         let (rule, key) = self.resolve(request);
         rule.administer(key, action).await
+    }
+
+    fn current(&self) -> (Arc<Loaded>, usize) {
+        self.limiter.find(self.name().as_str()).unwrap_or_else(|| self.found.clone())
     }
 
     fn name(&self) -> Name {

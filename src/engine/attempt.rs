@@ -150,9 +150,9 @@ impl Attempt {
             }
             if step.rule.guard.watches(&step.limits) {
                 match step.rule.guard.enter(&step.rule, &step.limits, &mut step.part, self.verb) {
-                    Ok(entry) => step.entry = Some(entry),
-                    Err(wait) => {
-                        step.refuse(Reason::BreakerOpen, wait);
+                    Ok(entry) => step.entry = entry,
+                    Err((reason, wait)) => {
+                        step.refuse(reason, wait);
                         self.refused = true;
                     }
                 }

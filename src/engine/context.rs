@@ -17,6 +17,8 @@ pub(crate) struct Context {
     pub(crate) name: Name,
     pub(crate) clock: AnyClock,
     pub(crate) queues: Queues,
+    /// The bytes that each rule's breakers and adaptive counts may take.
+    pub(crate) budget: usize,
     /// Stores in memory hold this weakly, and so report evictions for as long as the limiter lives.
     pub(crate) on_eviction: Arc<EvictionListener>,
     hook: Option<Hook>,
@@ -25,11 +27,25 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(name: Name, clock: AnyClock, hook: Option<Hook>, max_waiters: usize) -> Self {
+    pub(crate) fn new(
+        name: Name,
+        clock: AnyClock,
+        hook: Option<Hook>,
+        max_waiters: usize,
+        budget: usize,
+    ) -> Self {
         let listener = hook.clone();
         let on_eviction =
             Arc::new(move |keys| listener.iter().for_each(|hook| hook(&Event::Evicted { keys })));
-        Self { name, clock, queues: Queues::new(max_waiters), on_eviction, hook, chores: Arc::default() }
+        Self {
+            name,
+            clock,
+            queues: Queues::new(max_waiters),
+            budget,
+            on_eviction,
+            hook,
+            chores: Arc::default(),
+        }
     }
 
     #[inline(always)]
