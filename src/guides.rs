@@ -5,3 +5,6 @@ mod readme {}
 
 #[doc = include_str!("../docs/policy-language.md")]
 mod policy_language {}
+
+#[doc = include_str!("../docs/custom-stores.md")]
+mod custom_stores {}
