@@ -1,3 +1,55 @@
-//! The `throttlex` command.
+//! The `throttlex` command: check, explain and replay rate-limit policies, and act on live keys.
 
-fn main() {}
+mod admin;
+mod args;
+mod check;
+mod console;
+mod explain;
+mod functions;
+mod key_label;
+mod live;
+mod patient;
+mod progress;
+mod replay;
+mod sorter;
+mod traffic;
+mod wording;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use admin::Order;
+use args::Command;
+use console::Output;
+
+fn main() -> ExitCode {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(wrong) if wrong.use_stderr() => {
+            console::tell(wrong.render().to_string().trim_end());
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    run(command).unwrap_or_else(|error| {
+        console::error(error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    let (mut out, mut code) = (Output::new(), ExitCode::SUCCESS);
+    match command {
+        Command::Check { files } => code = check::run(&files, &mut out)?,
+        Command::Explain(args) => explain::run(&args, &mut out)?,
+        Command::Block { target, duration } => admin::run(&target, Order::Block(duration), &mut out)?,
+        Command::Unblock(target) => admin::run(&target, Order::Unblock, &mut out)?,
+        Command::Reset(target) => admin::run(&target, Order::Reset, &mut out)?,
+        Command::Replay(args) => replay::run(&args, &mut out)?,
+    }
+    out.flush()?;
+    Ok(code)
+}

@@ -1,0 +1,80 @@
+//! `throttlex explain`.
+
+use std::io::Write;
+use std::net::IpAddr;
+
+use anyhow::Result;
+use throttlex::policy::{Finding, Flow, Rule};
+use throttlex::{Policy, Request};
+
+use crate::args::{Explain, Facts};
+use crate::console::warn;
+use crate::key_label::key_label;
+use crate::live::Live;
+use crate::replay::Needs;
+use crate::wording::{list, span};
+
+pub fn run(args: &Explain, out: &mut impl Write) -> Result<()> {
+    let policy = Policy::from_file(&args.file)?;
+    let (request, functions) = (args.facts.request()?.cost(args.cost), args.facts.functions()?);
+    doubts(&args.facts, &policy).for_each(warn);
+    let explanation = functions.evaluator(&policy)?.explain(&request);
+    functions.require_answers()?;
+    let live = args.deployment.name.as_ref().map(|_| Live::connect(&args.deployment, &policy, &functions));
+    let live = live.transpose()?;
+    if explanation.flow != Flow::Rules {
+        return Ok(write!(out, "{explanation}")?);
+    }
+
+    // Nothing is printed unless Redis has answered everything.
+    let (mut text, mut applying) = (Vec::new(), Vec::new());
+    for (rule, (name, finding)) in policy.rules().iter().zip(&explanation.rules) {
+        writeln!(text, "rule {name} {finding}")?;
+        let Finding::Applies { key, limits, .. } = finding else { continue };
+        applying.push(rule);
+        let label = key_label(rule, key, &request);
+        let remarks = [
+            (label != key.to_string()).then(|| format!("the key stands for {label}")),
+            rule.terms().shadow.then(|| "a shadow rule: it reports, and denies nothing".to_owned()),
+            rule.terms().ban.map(|ban| format!("going over a rate limit bans the key for {}", span(ban))),
+        ];
+        remarks.iter().flatten().try_for_each(|remark| writeln!(text, "  {remark}"))?;
+        if let Some(live) = &live {
+            match live.store(rule) {
+                Ok(_) => live.usage(rule, *key, limits)?.write(&mut text)?,
+                Err(why) => writeln!(text, "  usage unknown: {why}")?,
+            }
+        }
+    }
+    match &live {
+        _ if applying.is_empty() => writeln!(text, "no rule applies, so the request is admitted")?,
+        Some(live) => writeln!(text, "{}", verdict(live, &request, &applying)?)?,
+        None => {}
+    }
+    Ok(out.write_all(&text)?)
+}
+
+/// What looks like a slip among the attributes.
+pub fn doubts<'a>(facts: &'a Facts, policy: &'a Policy) -> impl Iterator<Item = String> + 'a {
+    facts.attributes().filter_map(|(name, value)| {
+        let range = value.split_once('/').filter(|(_, bits)| bits.parse::<u8>().is_ok());
+        if policy.attributes().all(|known| known != name) {
+            Some(format!("the policy reads no attribute `{name}` (it reads: {})", list(policy.attributes())))
+        } else {
+            let (address, _) = range.filter(|(address, _)| address.parse::<IpAddr>().is_ok())?;
+            Some(format!("{value} is a range, and a request has one address, such as {name}={address}"))
+        }
+    })
+}
+
+fn verdict(live: &Live, request: &Request<'_>, applying: &[&Rule]) -> Result<String> {
+    let is_unseen =
+        |rule: &Rule| !rule.terms().shadow && (live.store(rule).is_err() || Needs::of(rule).outcomes);
+    let unseen: Vec<_> = applying.iter().filter(|rule| is_unseen(rule)).map(|rule| rule.name()).collect();
+    let verdict = match live.peek(request)? {
+        Ok(_) => "admitted".to_owned(),
+        Err(denied) => format!("denied: {denied}"),
+    };
+    let proviso = format!(" (leaving out what Redis does not show of: {})", list(&unseen));
+    Ok(format!("a request now would be {verdict}{}", if unseen.is_empty() { "" } else { &proviso }))
+}

@@ -1,0 +1,106 @@
+//! Tables that stand in for the functions which a program registers.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::BufReader;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use throttlex::policy::{Environment, Evaluator};
+use throttlex::{Policy, PolicyLimiter, PolicyLimiterBuilder, Value};
+
+use crate::traffic::{Lines, Row, SEPARATORS};
+use crate::wording::{excerpt, list};
+
+/// Results by arguments. An empty result is a missing attribute.
+type Table = HashMap<Vec<String>, String>;
+
+#[derive(Default)]
+pub struct Functions {
+    tables: HashMap<String, Arc<Table>>,
+    unanswered: Arc<OnceLock<String>>,
+}
+
+impl Functions {
+    /// Reads a file for each function's name.
+    pub fn load(files: &[(String, String)]) -> Result<Self> {
+        let mut functions = Self::default();
+        for (name, file) in files {
+            functions.read(name, file).with_context(|| format!("cannot read the table {file}"))?;
+        }
+        Ok(functions)
+    }
+
+    pub fn define(&mut self, name: &str, arguments: Vec<String>, result: &str) -> Result<()> {
+        let table = Arc::make_mut(self.tables.entry(name.to_owned()).or_default());
+        let conflicts = table.get(&arguments).is_some_and(|earlier| earlier != result);
+        ensure!(!conflicts, "{} has two results", spelled(name, &arguments));
+        table.insert(arguments, result.to_owned());
+        Ok(())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.tables.contains_key(name)
+    }
+
+    /// The first call that no table had a row for. It gave a missing attribute.
+    pub fn unanswered(&self) -> Option<&str> {
+        self.unanswered.get().map(String::as_str)
+    }
+
+    /// Fails if a call went unanswered, as whatever was worked out from it may be wrong.
+    pub fn require_answers(&self) -> Result<()> {
+        match self.unanswered() {
+            Some(call) => bail!("only the program knows {call}: give its result as '{call}=VALUE'"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn evaluator(&self, policy: &Policy) -> Result<Evaluator> {
+        let mut environment = Environment::default();
+        policy.functions().for_each(|name| environment.add_function(name, self.function(name)));
+        policy.stores().for_each(|name| environment.add_store(name));
+        Ok(policy.compile(&environment)?)
+    }
+
+    /// A limiter that has its functions, and sends no heartbeat that a fleet would count as one more process.
+    pub fn limiter(&self, policy: &Policy) -> PolicyLimiterBuilder {
+        let builder = PolicyLimiter::builder(policy.clone()).nodes(1);
+        policy.functions().fold(builder, |builder, name| builder.function(name, self.function(name)))
+    }
+
+    fn function(&self, name: &str) -> impl Fn(&[Value<'_>]) -> Option<String> + Send + Sync + use<> {
+        let table = self.tables.get(name).cloned().unwrap_or_default();
+        let (name, unanswered) = (name.to_owned(), self.unanswered.clone());
+        move |arguments| {
+            let arguments: Vec<_> = arguments.iter().map(Value::to_string).collect();
+            let result = table.get(&arguments);
+            if result.is_none() {
+                unanswered.get_or_init(|| spelled(&name, &arguments));
+            }
+            result.filter(|result| !result.is_empty()).cloned()
+        }
+    }
+
+    fn read(&mut self, name: &str, file: &str) -> Result<()> {
+        let (mut lines, mut row) = (Lines::new(BufReader::new(File::open(file)?)), Row::default());
+        let mut separator = None;
+        while let Some(line) = lines.next_filled()? {
+            let found = || SEPARATORS.into_iter().find(|separator| line.text.contains(separator));
+            let separator = *separator.get_or_insert_with(|| found().unwrap_or(b','));
+            let at = || format!("line {}", line.number);
+            row.read(&line, &mut lines, separator, None)?.map_err(|cause| anyhow!(cause)).with_context(at)?;
+            let cells: Result<Vec<_>, _> = row.cells().map(|cell| String::from_utf8(cell.into())).collect();
+            let mut arguments = cells.with_context(at)?;
+            let result = arguments.pop().unwrap_or_default();
+            self.define(name, arguments, &result).with_context(at)?;
+        }
+        ensure!(self.has(name), "it has no rows");
+        Ok(())
+    }
+}
+
+fn spelled(name: &str, arguments: &[String]) -> String {
+    let shown = arguments.iter().map(|argument| excerpt(argument));
+    format!("{name}({})", if arguments.is_empty() { String::new() } else { list(shown) })
+}

@@ -1,0 +1,123 @@
+//! The state of a running limiter, in Redis.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use smol::future::block_on;
+use throttlex::policy::Rule;
+use throttlex::redis::RedisStore;
+use throttlex::store::{Charge, Charges, Mode, Part, Quota, Ruling, Scope};
+use throttlex::{Allowed, Denied, KeyBytes, Limit, Limits, MemoryStore, Name};
+use throttlex::{Policy, PolicyLimiter, Request, Store};
+
+use crate::args::Deployment;
+use crate::functions::Functions;
+use crate::patient::Patient;
+use crate::wording::{list, number, span};
+
+pub struct Live {
+    /// Stores that the command line does not name are empty ones in memory.
+    pub limiter: PolicyLimiter,
+    name: Name,
+    stores: HashMap<String, Arc<Patient>>,
+}
+
+/// What a key has used under one rule.
+pub struct Usage {
+    limits: Limits,
+    ruling: Ruling,
+}
+
+impl Live {
+    pub fn connect(deployment: &Deployment, policy: &Policy, functions: &Functions) -> Result<Self> {
+        let name = deployment.name.as_deref().unwrap_or_default();
+        let (mut builder, mut stores) = (functions.limiter(policy).name(name), HashMap::new());
+        let named = deployment.stores.iter().map(|(store, url)| (store.as_str(), url));
+        for (store, url) in deployment.redis.iter().map(|url| ("default", url)).chain(named) {
+            let known = store == "default" || policy.stores().any(|known| known == store);
+            ensure!(known, "the policy has no store `{store}` (it names: {})", list(policy.stores()));
+            ensure!(!stores.contains_key(store), "the store `{store}` is given twice");
+            let redis =
+                deployment.prefix.iter().fold(RedisStore::builder(url), |redis, prefix| redis.prefix(prefix));
+            let redis = Arc::new(Patient::new(block_on(redis.connect())?));
+            builder = builder.named_store(store, redis.clone());
+            stores.insert(store.to_owned(), redis);
+        }
+        for store in policy.stores().filter(|store| !stores.contains_key(*store)) {
+            builder = builder.named_store(store, MemoryStore::new());
+        }
+        Ok(Self { limiter: builder.build()?, name: Name::new(name), stores })
+    }
+
+    /// The Redis that has a rule's state, or else why that is out of reach.
+    pub fn store(&self, rule: &Rule) -> Result<&Patient> {
+        let store = rule.store().unwrap_or("default");
+        self.stores.get(store).map(|redis| &**redis).ok_or_else(|| match store {
+            "local" => {
+                anyhow!("rule {} keeps its state in each process's memory (`store local`)", rule.name())
+            }
+            "default" => {
+                anyhow!("rule {} keeps its state in the default store: give --redis URL", rule.name())
+            }
+            _ => {
+                anyhow!("rule {} keeps its state in the store {store}: give --store {store}=URL", rule.name())
+            }
+        })
+    }
+
+    /// Asks the store itself, since a limiter's answer merges the bans and usage of all rules.
+    pub fn usage(&self, rule: &Rule, key: KeyBytes, limits: &Limits) -> Result<Usage> {
+        let nothing = |(limit, quota): &(Limit, Quota)| Charge {
+            cost_name: limit.cost_name(),
+            ..Charge::new(*quota, 0)
+        };
+        let charges = limits.entries().iter().map(nothing).collect();
+        let part = Part { scope: Scope::new(self.name, rule.name()), key, ban: None, charges };
+        let peek = Charges { mode: Mode::Peek, parts: [part].into_iter().collect(), timeout: Duration::ZERO };
+        let ruling = block_on(self.store(rule)?.decide(&peek))?.pop().unwrap_or_default();
+        Ok(Usage { limits: limits.clone(), ruling })
+    }
+
+    /// What a check would say. It is an error, never a degraded answer, if Redis has failed.
+    pub fn peek(&self, request: &Request<'_>) -> Result<Result<Allowed, Denied>> {
+        let answer = self.limiter.peek(request).blocking();
+        self.stores.values().try_for_each(|store| store.health())?;
+        Ok(answer)
+    }
+}
+
+impl Usage {
+    /// How long the key stays banned or blocked.
+    pub fn ban(&self) -> Option<Duration> {
+        (self.ruling.banned_for > 0).then(|| Duration::from_micros(self.ruling.banned_for))
+    }
+
+    pub fn is_unused(&self) -> bool {
+        let mut limits = self.limits.entries().iter().zip(&self.ruling.outcomes);
+        self.ban().is_none()
+            && limits.all(|((_, quota), outcome)| outcome.standing.remaining == quota.capacity())
+    }
+
+    /// An indented line for the ban, and one for each limit.
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        self.ban().into_iter().try_for_each(|ban| writeln!(out, "  banned for {}", span(ban)))?;
+        for ((limit, quota), outcome) in self.limits.entries().iter().zip(&self.ruling.outcomes) {
+            let (left, clear) =
+                (outcome.standing.remaining, Duration::from_micros(outcome.standing.reset_after));
+            write!(
+                out,
+                "  {limit}: {} used, {} left",
+                number(quota.capacity().saturating_sub(left)),
+                number(left)
+            )?;
+            if !clear.is_zero() {
+                write!(out, ", all back in {}", span(clear))?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! What a replay has found, in the form that the terminal and the page both show.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use throttlex::Policy;
+
+use super::ranking::Ranking;
+use super::score::{Culprits, Difference, Score};
+use super::timeline::{Counts, Timeline};
+use crate::traffic::Census;
+use crate::wording::{counted, moment, number, share, span};
+
+/// How many rules get a chart of their own on the page.
+const RULE_CHARTS: usize = 24;
+
+/// All its text is safe in a terminal.
+pub struct Report {
+    pub title: String,
+    pub subtitle: String,
+    pub totals: Vec<Total>,
+    /// What to know before trusting the figures.
+    pub caveats: Vec<String>,
+    pub coarse: Timeline,
+    pub fine: Timeline,
+    pub sections: Vec<Section>,
+}
+
+/// A count of requests.
+pub struct Total {
+    pub name: &'static str,
+    pub count: String,
+    pub share: String,
+    /// What it is made of.
+    pub detail: String,
+}
+
+pub struct Section {
+    pub heading: String,
+    pub columns: &'static [(&'static str, Align)],
+    pub rows: Vec<Vec<String>>,
+    /// With their captions. Only the page has room for them.
+    pub charts: Vec<(String, Timeline)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+impl Report {
+    /// `top` is the length of each ranking.
+    pub fn new(
+        policy_name: &str,
+        census: &Census,
+        score: Score,
+        caveats: Vec<String>,
+        top: usize,
+    ) -> Result<Self> {
+        let Counts { admitted, denied } = score.fine.total;
+        let total = |name, count, parts: &mut dyn Iterator<Item = (&str, u64)>| {
+            let parts = parts
+                .filter(|(_, count)| *count > 0)
+                .map(|(what, count)| format!("{} {what}", number(count)));
+            let detail = parts.collect::<Vec<_>>().join(", ");
+            Total { name, count: number(count), share: share(count, census.requests), detail }
+        };
+        let totals = vec![
+            total(
+                "admitted",
+                admitted,
+                &mut [("exempt", score.exempt), ("under no rule", score.unmatched)].into_iter(),
+            ),
+            total("denied", denied, &mut score.reasons.iter().map(|(reason, count)| (*reason, *count))),
+        ];
+
+        let policy = score.denied.policy;
+        let (denied, shadowed) = (score.denied.tally.rank(top)?, score.shadowed.tally.rank(top)?);
+        let (mut rows, mut charts) = (Vec::new(), Vec::new());
+        for (index, rule) in score.rules.into_iter().enumerate() {
+            let (name, counts) = (rule_name(&policy, index), rule.timeline.total);
+            let keys = denied.keys.get(&index).or(shadowed.keys.get(&index)).copied().unwrap_or(0);
+            let figures = [rule.matched, counts.admitted, counts.denied, rule.matched - counts.all(), keys];
+            rows.push([name.clone()].into_iter().chain(figures.map(number)).collect());
+            charts.extend((counts.all() > 0 && policy.rules().len() > 1).then_some((name, rule.timeline)));
+        }
+        charts.sort_by_key(|(_, timeline)| std::cmp::Reverse(timeline.total.denied));
+        charts.truncate(RULE_CHARTS);
+        let columns = &[
+            ("rule", Align::Left),
+            ("matched", Align::Right),
+            ("admitted", Align::Right),
+            ("denied", Align::Right),
+            ("denied by others", Align::Right),
+            ("keys denied", Align::Right),
+        ];
+        let mut sections = vec![
+            Section { heading: "Rules".into(), columns, rows, charts },
+            Section::ranking("Keys denied most".into(), &policy, denied),
+            Section::ranking("Keys that shadow rules would deny most".into(), &policy, shadowed),
+        ];
+        sections.retain(|section| !section.rows.is_empty());
+
+        let [first, last] = [census.first, census.last].map(|time| moment(time, "%Y-%m-%d %H:%M:%S"));
+        let length = span(Duration::from_micros(census.last - census.first));
+        Ok(Self {
+            title: format!("{policy_name} on {}", census.source),
+            subtitle: format!(
+                "{} from {first} to {last} UTC ({length})",
+                counted(census.requests, "request")
+            ),
+            totals,
+            caveats,
+            coarse: score.coarse,
+            fine: score.fine,
+            sections,
+        })
+    }
+
+    /// Adds the comparison with another policy. Each policy comes with what only it denies, this one first.
+    pub fn compare(&mut self, sides: [(&str, Difference); 2], top: usize) -> Result<()> {
+        let requests = self.fine.total.all();
+        let (mut rows, mut rankings) = (Vec::new(), Vec::new());
+        let heading = format!("Against {}", sides[1].0);
+        let both_deny = self.fine.total.denied - sides[0].1.timeline.total.denied;
+        for (name, Difference { timeline, culprits: Culprits { policy, tally, .. } }) in sides {
+            let (only, ranking) = (timeline.total.denied, tally.rank(top)?);
+            let figures = [requests - both_deny - only, both_deny + only, only, ranking.all_keys()];
+            rows.push([name.to_owned()].into_iter().chain(figures.map(number)).collect());
+            if only > 0 {
+                let caption = format!("Of what the other policy admits, {name} denies {}", number(only));
+                let section = Section::ranking(format!("Denied only by {name}"), &policy, ranking);
+                rankings.push(Section { charts: vec![(caption, timeline)], ..section });
+            }
+        }
+        let columns = &[
+            ("policy", Align::Left),
+            ("admitted", Align::Right),
+            ("denied", Align::Right),
+            ("denied only by it", Align::Right),
+            ("keys", Align::Right),
+        ];
+        let heading =
+            if rankings.is_empty() { format!("{heading}: nobody is treated differently") } else { heading };
+        self.sections.push(Section { heading, columns, rows, charts: Vec::new() });
+        self.sections.extend(rankings);
+        Ok(())
+    }
+}
+
+impl Section {
+    fn ranking(heading: String, policy: &Policy, ranking: Ranking) -> Self {
+        let rows = ranking.top.into_iter().map(|denials| {
+            vec![
+                number(denials.count),
+                denials.line.to_string(),
+                rule_name(policy, denials.rule),
+                denials.key,
+            ]
+        });
+        let columns = &[
+            ("denied", Align::Right),
+            ("first line", Align::Right),
+            ("rule", Align::Left),
+            ("key", Align::Left),
+        ];
+        Self { heading, columns, rows: rows.collect(), charts: Vec::new() }
+    }
+}
+
+fn rule_name(policy: &Policy, position: usize) -> String {
+    match policy.rules().get(position) {
+        Some(rule) if rule.terms().shadow => format!("{} (shadow)", rule.name()),
+        Some(rule) => rule.name().to_string(),
+        None => "(deny line)".into(),
+    }
+}

@@ -1,0 +1,136 @@
+//! Counting what a policy does to the traffic.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use throttlex::policy::Flow;
+use throttlex::{Key, Policy, Reason, Request};
+
+use super::player::{Applied, Played};
+use super::ranking::Tally;
+use super::timeline::{Axis, Timeline};
+use crate::key_label::{key_label, names, values};
+use crate::traffic::{Census, Entry};
+
+/// How many steps a chart has at most.
+const TERMINAL_STEPS: usize = 24;
+const PAGE_STEPS: usize = 150;
+
+pub struct Score {
+    pub coarse: Timeline,
+    pub fine: Timeline,
+    pub exempt: u64,
+    pub unmatched: u64,
+    pub reasons: BTreeMap<&'static str, u64>,
+    /// The line of the first request that lacked a cost.
+    pub first_invalid: Option<u64>,
+    pub rules: Vec<RuleScore>,
+    pub denied: Culprits,
+    pub shadowed: Culprits,
+}
+
+#[derive(Clone)]
+pub struct RuleScore {
+    pub matched: u64,
+    /// How many of those lacked an attribute of the key.
+    pub keyless: u64,
+    /// Leaves out what other rules denied.
+    pub timeline: Timeline,
+}
+
+/// Who a policy denied.
+pub struct Culprits {
+    pub policy: Policy,
+    pub tally: Tally,
+    /// The names in `deny` lines. Such a line has no key, so their values say who it was.
+    denied_by: BTreeSet<String>,
+}
+
+/// The requests that only one of two policies denies.
+pub struct Difference {
+    /// Those count as denied here, and what both admit as admitted.
+    pub timeline: Timeline,
+    pub culprits: Culprits,
+}
+
+impl Score {
+    pub fn new(policy: &Policy, census: &Census) -> Self {
+        let rule = RuleScore { matched: 0, keyless: 0, timeline: timeline(census, PAGE_STEPS) };
+        Self {
+            coarse: timeline(census, TERMINAL_STEPS),
+            fine: timeline(census, PAGE_STEPS),
+            exempt: 0,
+            unmatched: 0,
+            reasons: BTreeMap::new(),
+            first_invalid: None,
+            rules: vec![rule; policy.rules().len()],
+            denied: Culprits::new(policy),
+            shadowed: Culprits::new(policy),
+        }
+    }
+
+    pub fn count(&mut self, entry: &Entry<'_>, request: &Request<'_>, played: &Played<'_>) -> Result<()> {
+        let admitted = played.answer.is_ok();
+        self.coarse.count(entry.time, admitted);
+        self.fine.count(entry.time, admitted);
+        self.exempt += u64::from(played.flow == Flow::Exempt);
+        self.unmatched += u64::from(played.flow == Flow::Rules && played.applied.is_empty());
+        for applied in played.applied {
+            let rule = &mut self.rules[applied.rule];
+            rule.matched += 1;
+            rule.keyless += u64::from(applied.lacks_key);
+            if admitted || applied.denies {
+                rule.timeline.count(entry.time, !applied.denies);
+            }
+            if admitted && applied.denies {
+                self.shadowed.count_rule(entry, request, applied)?;
+            }
+        }
+        let Err(denied) = &played.answer else { return Ok(()) };
+        *self.reasons.entry(denied.reason().as_str()).or_default() += 1;
+        if denied.reason() == Reason::Invalid {
+            self.first_invalid.get_or_insert(entry.line);
+        }
+        self.denied.count(entry, request, played)
+    }
+}
+
+impl Culprits {
+    fn new(policy: &Policy) -> Self {
+        let lines: Vec<_> = policy.gates().map(|gate| gate.to_string()).collect();
+        let words: BTreeSet<_> =
+            lines.iter().filter_map(|line| line.strip_prefix("deny ")).flat_map(names).collect();
+        let denied_by = policy.attributes().filter(|name| words.contains(name)).map(str::to_owned).collect();
+        Self { policy: policy.clone(), tally: Tally::new(), denied_by }
+    }
+
+    /// Counts a denial. One by a `deny` line goes to the position after the last rule.
+    fn count(&mut self, entry: &Entry<'_>, request: &Request<'_>, played: &Played<'_>) -> Result<()> {
+        if let Some(applied) = played.applied.iter().find(|applied| applied.denies) {
+            return self.count_rule(entry, request, applied);
+        }
+        let who = values(self.denied_by.iter().map(String::as_str), request);
+        self.tally.count(self.policy.rules().len(), who.to_key_bytes(), entry.line, || who)
+    }
+
+    fn count_rule(&mut self, entry: &Entry<'_>, request: &Request<'_>, applied: &Applied) -> Result<()> {
+        let label = || key_label(&self.policy.rules()[applied.rule], &applied.key, request);
+        self.tally.count(applied.rule, applied.key, entry.line, label)
+    }
+}
+
+impl Difference {
+    pub fn new(policy: &Policy, census: &Census) -> Self {
+        Self { timeline: timeline(census, PAGE_STEPS), culprits: Culprits::new(policy) }
+    }
+
+    /// Counts what this policy did with a request that the other one admitted.
+    pub fn count(&mut self, entry: &Entry<'_>, request: &Request<'_>, played: &Played<'_>) -> Result<()> {
+        self.timeline.count(entry.time, played.answer.is_ok());
+        if played.answer.is_ok() { Ok(()) } else { self.culprits.count(entry, request, played) }
+    }
+}
+
+fn timeline(census: &Census, steps: usize) -> Timeline {
+    Timeline::new(Axis::covering(census.first, census.last, steps))
+}

@@ -1,0 +1,96 @@
+//! One JSON object on each line.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::fields::Fields;
+use super::lines::Cause;
+
+/// Values stay as they are written, since a time would lose digits as a floating-point number.
+struct Object<'a>(Vec<(Text<'a>, &'a RawValue)>);
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+pub fn recognizes(line: &[u8]) -> bool {
+    line.trim_ascii_start().starts_with(b"{")
+}
+
+/// The keys of the object on `line`.
+pub fn names(line: &[u8]) -> Vec<String> {
+    parse(line).map_or(Vec::new(), |object: Object<'_>| object.names().map(str::to_owned).collect())
+}
+
+pub fn read(line: &[u8], fields: &mut Fields) -> Result<(), Cause> {
+    let object: Object<'_> = parse(line)?;
+    for index in 0..fields.0.len() {
+        let source = &fields.0[index].source;
+        let value = object.get(source, fields)?.map(|value| scalar(value.get(), source)).transpose()?;
+        fields.set(index, value.as_deref().map(str::as_bytes));
+    }
+    Ok(())
+}
+
+impl<'a> Object<'a> {
+    fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.0.iter().map(|(name, _)| &*name.0)
+    }
+
+    /// A name with dots that is no key is a way into nested objects.
+    fn get(&self, wanted: &str, fields: &Fields) -> Result<Option<&'a RawValue>, Cause> {
+        let member = |name| Ok::<_, Cause>(fields.find(name, self.names())?.map(|index| self.0[index].1));
+        match (member(wanted)?, wanted.split_once('.')) {
+            (None, Some((outer, inner))) => match member(outer)?.filter(|value| value.get().starts_with('{'))
+            {
+                Some(value) => parse::<Self>(value.get().as_bytes())?.get(inner, fields),
+                None => Ok(None),
+            },
+            (found, _) => Ok(found),
+        }
+    }
+}
+
+/// A value as the text of a cell, which is empty for null.
+fn scalar<'a>(json: &'a str, name: &str) -> Result<Cow<'a, str>, Cause> {
+    match json.as_bytes() {
+        b"null" => Ok("".into()),
+        [b'"', ..] => Ok(parse::<Text<'_>>(json.as_bytes())?.0),
+        [b'{' | b'[', ..] => Err(format!("`{name}` is a list or an object, not one value")),
+        [b'-' | b'0'..=b'9', ..] if json.contains(['e', 'E']) => {
+            Ok(parse::<f64>(json.as_bytes())?.to_string().into())
+        }
+        _ => Ok(json.into()),
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Cause> {
+    serde_json::from_slice(json).map_err(|error| {
+        let cause = if error.is_data() { "it is another kind of value".into() } else { error.to_string() };
+        format!("it is not one JSON object: {}", cause.replace(" at line 1 column", " at column"))
+    })
+}
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::with_capacity(16)))
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
