@@ -51,6 +51,8 @@ pub mod http;
 mod into_terms;
 mod lease;
 mod limiter;
+#[cfg(feature = "macros")]
+mod macro_support;
 pub mod pace;
 mod permit;
 mod policy_builder;
@@ -58,6 +60,8 @@ mod policy_limiter;
 mod remote;
 #[cfg(feature = "serde")]
 mod serialize;
+#[cfg(feature = "macros")]
+pub mod testing;
 #[cfg(feature = "tokio")]
 mod tokio_clock;
 #[cfg(feature = "watch")]
@@ -81,6 +85,23 @@ pub use throttlex_core::{
     MemoryStats, MemoryStore, Name, OnFailure, Period, Reason, Store, StoreError, SystemClock, async_trait,
     cas,
 };
+/// ```
+/// use throttlex::{Denied, throttle};
+///
+/// #[throttle("10/min sliding")]
+/// async fn fetch(url: &str) -> String {
+///     format!("the page at {url}")
+/// }
+///
+/// #[throttle("5/s burst 20", key = user, reject)]
+/// async fn search(user: &str) -> Result<String, Denied> {
+///     Ok(fetch("/search").await)
+/// }
+/// # assert!(smol::block_on(search("alice")).is_ok());
+/// ```
+///
+#[cfg(feature = "macros")]
+pub use throttlex_macros::throttle;
 pub use throttlex_policy::{AsValue, Error, Limits, Policy, Request, Terms, Value};
 #[cfg(feature = "redis")]
 pub use throttlex_redis as redis;
@@ -103,4 +124,10 @@ pub mod store {
         Action, Amendment, Ban, Bans, Charge, Charges, Few, Fit, Micros, Mode, Outcome, Part, Place, Quota,
         Receipt, Record, Refund, Ruling, Scope, Standing, Tally, Ticket, Verdict, algorithm,
     };
+}
+
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::macro_support::*;
 }

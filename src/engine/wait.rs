@@ -34,7 +34,7 @@ pub(crate) enum Patience {
     /// Until admitted, unless the queue is full.
     Unlimited,
     AtMost(Micros),
-    /// Until admitted, however long the queue: for callers who have no way to fail.
+    /// Until admitted, however long the queue and whatever a store says: for callers who have no way to fail.
     Unbounded,
 }
 
@@ -59,7 +59,8 @@ pub(crate) async fn wait(
         attempt.run().await;
         let cause = attempt.deciding_step().map(|step| (queue_of(step), may_change_unannounced(step)));
         let mut conclusion = attempt.conclude();
-        let denied = conclusion.decision.reason.is_some_and(|reason| !reason.is_permanent());
+        let denied =
+            conclusion.decision.reason.is_some_and(|reason| !(reason.is_permanent() && waiter.bounded));
         let Some((id, unannounced)) = cause.filter(|_| denied) else { return conclusion };
         let denial = std::mem::take(&mut conclusion.decision);
         let waited = if waiter.spot.as_ref().is_some_and(|spot| spot.id == id) {

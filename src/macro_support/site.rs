@@ -1,0 +1,87 @@
+//! The static in an annotated function.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use throttlex_core::SystemClock;
+
+use super::Registry;
+use crate::limiter::{Limiter, LimiterBuilder};
+use crate::testing;
+
+/// The limiters of functions that have a name but no store.
+static NAMED: LazyLock<Registry> = LazyLock::new(|| Registry::new(SystemClock));
+
+/// The limiter of one annotated function, built at its first call.
+pub struct Site {
+    limiter: OnceLock<Limiter>,
+    recipe: Recipe,
+}
+
+/// What an attribute says of its limiter.
+#[must_use]
+pub struct Recipe {
+    pub(super) limits: &'static str,
+    pub(super) name: Option<&'static str>,
+    pub(super) hook: Option<Setting>,
+    function: &'static str,
+    store: Option<Setting>,
+}
+
+type Setting = fn(LimiterBuilder) -> LimiterBuilder;
+
+impl Site {
+    /// A site that has built nothing yet.
+    pub const fn new(recipe: Recipe) -> Self {
+        Self { limiter: OnceLock::new(), recipe }
+    }
+
+    /// The limiter for this call. One that belongs to a test's scope is kept alive in `scoped`.
+    #[inline(always)]
+    pub fn limiter<'a>(&'static self, scoped: &'a mut Option<Arc<Limiter>>) -> &'a Limiter {
+        match self.limiter.get() {
+            Some(limiter) if !testing::is_in_use() => limiter,
+            _ => self.find(scoped),
+        }
+    }
+
+    #[cold]
+    fn find<'a>(&'static self, scoped: &'a mut Option<Arc<Limiter>>) -> &'a Limiter {
+        let recipe = &self.recipe;
+        if let Some(registry) = testing::current() {
+            return scoped.insert(registry.limiter(recipe));
+        }
+        self.limiter.get_or_init(|| match (recipe.store, recipe.name) {
+            (None, Some(_)) => Limiter::clone(&NAMED.limiter(recipe)),
+            (store, _) => recipe.build(store.unwrap_or(std::convert::identity)),
+        })
+    }
+}
+
+impl Recipe {
+    /// Limits that the macro has checked. The function's name is the rule's, unless it is given another.
+    pub const fn new(limits: &'static str, function: &'static str) -> Self {
+        Self { limits, name: None, hook: None, function, store: None }
+    }
+
+    /// Shares the limits by name. As it is called in a static, an empty name is a compile error.
+    pub const fn name(self, name: &'static str) -> Self {
+        assert!(!name.is_empty(), "the name is empty");
+        Self { name: Some(name), ..self }
+    }
+
+    /// Sets the store, except in a test's scope.
+    pub const fn store(self, store: Setting) -> Self {
+        Self { store: Some(store), ..self }
+    }
+
+    /// Sets the event hook.
+    pub const fn hook(self, hook: Setting) -> Self {
+        Self { hook: Some(hook), ..self }
+    }
+
+    pub(super) fn build(&self, place: impl FnOnce(LimiterBuilder) -> LimiterBuilder) -> Limiter {
+        let builder = place(Limiter::builder(self.limits).name(self.name.unwrap_or(self.function)));
+        let builder = self.hook.unwrap_or(std::convert::identity)(builder);
+        builder.build().expect("the limits and the name were checked at compile time")
+    }
+}

@@ -1,0 +1,8 @@
+//! `#[throttle]`. Its compile errors are tested in `throttlex-macros`, and a renamed crate by
+//! `scripts/check-consumer`.
+
+mod forms;
+mod scopes;
+mod shapes;
+#[path = "../waiting/stage.rs"]
+mod stage;
