@@ -164,7 +164,10 @@ impl Record {
         }
         let tally = self.tally(charge);
         tally.present(&charge.quota, now);
-        tally.add(now, charge.cost, Some(ticket))
+        let owed = tally.usage.used_at(&tally.quota, now).saturating_add(charge.cost);
+        let receipt = tally.add(now, charge.cost, Some(ticket));
+        tally.void_receipts_if_forgiven(owed, now);
+        receipt
     }
 
     fn tally(&mut self, charge: &Charge) -> &mut Tally {

@@ -95,8 +95,16 @@ impl Tally {
         }
     }
 
+    /// If debt has stopped growing short of `owed`, a refund would take away usage that is not its own.
+    pub(crate) fn void_receipts_if_forgiven(&mut self, owed: u64, now: Micros) {
+        if self.usage.used_at(&self.quota, now) < owed {
+            self.epoch = 0;
+        }
+    }
+
     #[cold]
     fn change_quota(&mut self, quota: &Quota, now: Micros) {
+        let owed = self.usage.used_at(&self.quota, now);
         if let Usage::Bucket(bucket) = &mut self.usage {
             // A count of 0 would never drain, so such a bucket goes on at the count that it had.
             if quota.count() == 0 {
@@ -107,6 +115,7 @@ impl Tally {
             }
         }
         self.quota = *quota;
+        self.void_receipts_if_forgiven(owed, now);
     }
 
     /// The presented capacity, with the count that the state drains at.

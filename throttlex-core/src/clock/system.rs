@@ -138,8 +138,9 @@ mod tests {
     #[test]
     fn a_step_back_is_worked_off_and_a_step_forward_is_taken() {
         let stepped = |step: i64, until: u64| {
-            let utc =
-                move |ms| (START + ms * MILLISECOND).saturating_add_signed(if ms < 50 { 0 } else { step });
+            let utc = move |ms: Micros| {
+                (START + ms * MILLISECOND).saturating_add_signed(if ms < 50 { 0 } else { step })
+            };
             error_after((0..until).map(move |ms| (ms * MILLISECOND, utc(ms))))
         };
         assert!(stepped(-1_000_000, 1_000) > 900_000);

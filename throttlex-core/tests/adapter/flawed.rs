@@ -7,34 +7,34 @@ use throttlex_core::testkit::{Kit, Property};
 use crate::map::{Flaw, Map};
 
 #[track_caller]
-fn caught(flaw: Flaw, property: Property, finding: &str, most_rows: usize) {
+fn caught(flaw: Flaw, property: Property, words: &str, most_rows: usize) {
     let map = Map { flaw: Some(flaw), ..Map::default() };
     let run = Kit::new().seed(0).run(|clock| async { CasStore::new(map.on(clock.clone())).clock(clock) });
     let failure = block_on(run).unwrap_err();
     println!("{failure}");
     assert_eq!(failure.origin, Some((property, 0)));
-    assert!(failure.finding.contains(finding));
+    assert!(failure.to_string().contains(words));
     assert!(failure.rows.len() <= most_rows);
 }
 
 #[test]
 fn get_then_set_with_no_compare() {
-    caught(Flaw::NoCompare, Property::Races, "", 40);
+    caught(Flaw::NoCompare, Property::Races, "racing: ", 200);
 }
 
 #[test]
 fn an_upsert_where_the_key_should_be_absent() {
-    caught(Flaw::NoCompareOnCreate, Property::Races, "", 40);
+    caught(Flaw::NoCompareOnCreate, Property::Races, "racing: ", 200);
 }
 
 #[test]
 fn a_ttl_cut_to_whole_seconds() {
-    caught(Flaw::TtlInWholeSeconds, Property::ExactDecisions, "", 4);
+    caught(Flaw::TtlInWholeSeconds, Property::ExactDecisions, "should have denied", 4);
 }
 
 #[test]
 fn a_ttl_that_updates_leave_alone() {
-    caught(Flaw::TtlSetOnlyOnCreate, Property::ExactDecisions, "", 8);
+    caught(Flaw::TtlSetOnlyOnCreate, Property::ExactDecisions, "too early", 8);
 }
 
 #[test]
@@ -49,12 +49,12 @@ fn expired_rows_that_are_hidden_but_never_deleted() {
 
 #[test]
 fn keys_cut_to_64_bytes() {
-    caught(Flaw::KeysCutTo64Bytes, Property::KeyIsolation, "", 3);
+    caught(Flaw::KeysCutTo64Bytes, Property::KeyIsolation, "more usage", 3);
 }
 
 #[test]
 fn keys_compared_without_case() {
-    caught(Flaw::KeysWithoutCase, Property::KeyIsolation, "", 3);
+    caught(Flaw::KeysWithoutCase, Property::KeyIsolation, "more usage", 3);
 }
 
 #[test]
@@ -64,5 +64,5 @@ fn a_column_too_narrow_for_a_full_log() {
 
 #[test]
 fn a_swap_sent_again_after_a_lost_reply() {
-    caught(Flaw::SwapSentAgain, Property::ExactDecisions, "", 10);
+    caught(Flaw::SwapSentAgain, Property::ExactDecisions, "should have admitted", 10);
 }

@@ -1,11 +1,16 @@
 //! Giving back never leaves a key better off than if the true cost had been charged at first.
 
+use std::time::Duration;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use throttlex_core::testkit::strategy::{changed, cost, quota};
 use throttlex_core::time::DAY;
-use throttlex_core::{Action, Charge, Few, Micros, Quota, Receipt, Record, Refund, Ticket};
+use throttlex_core::{
+    Action, Charge, Few, KeyBytes, Limit, MAX_COUNT, Micros, Mode, Part, Quota, Receipt, Record, Refund,
+    Scope, Ticket,
+};
 
 #[derive(Clone, Copy, Debug)]
 struct Call {
@@ -61,4 +66,35 @@ proptest! {
             prop_assert!(used(&settled) >= used(&truthful) && settled.ttl(now) >= truthful.ttl(now));
         }
     }
+}
+
+/// Once debt has stopped growing, a charge is no longer all there to be given back.
+#[test]
+fn forgiven_debt_is_not_given_back() {
+    let (day, now) = (Duration::from_micros(DAY), 20_454 * DAY);
+    for limit in [Limit::bucket(1, day), Limit::leaky(1, day), Limit::fixed(1, day), Limit::sliding(1, day)] {
+        let (quota, mut record) = (limit.quota().unwrap(), Record::default());
+        add(&mut record, quota, 1, now);
+        let receipts = [(); 4].map(|()| add(&mut record, quota, MAX_COUNT, now));
+        record.amend(&give_back(quota, &receipts, MAX_COUNT), now);
+        assert!(!record.is_spent(now), "{limit} forgot the charge that was not given back");
+    }
+
+    let [fast, slow] = [1_000_000, 1].map(|count| Limit::bucket(count, day).quota().unwrap());
+    let (mut record, charges) = (Record::default(), Few::from_elem(Charge::new(slow, 0), 1));
+    add(&mut record, fast, 1, now);
+    let receipt = add(&mut record, fast, 900_000, now);
+    let scope = Scope::new("".into(), "".into());
+    record.decide(&Part { scope, key: KeyBytes::UNIT, ban: None, charges }, Mode::Check, now);
+    record.amend(&give_back(slow, &[receipt], 900_000), now);
+    assert!(!record.is_spent(now), "a lower count forgives debt too");
+}
+
+fn give_back(quota: Quota, receipts: &[Receipt], amount: u64) -> Action {
+    Action::GiveBack(
+        receipts
+            .iter()
+            .map(|&receipt| Refund { quota, cost_name: None, receipt, charged: amount, amount })
+            .collect(),
+    )
 }
