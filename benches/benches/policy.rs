@@ -133,25 +133,35 @@ fn scattered(number: usize) -> usize {
     ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one(number) as usize
 }
 
-/// Every load has rule names of its own, as the first load in a process does.
 fn loading() {
     table("Loading: parse, validate, compile and build", &["1,000 rules", "10,000 rules", "Ratio"]);
     let timer = |rules: usize| {
         let mut round = 0;
         move || {
-            round += 1;
-            let rule = |number| {
-                format!(
-                    "rule r{rules}_{round}_{number} {{\n    when method == \"GET\" and path starts_with \"/api/res{number}/\"\n    \
-                     per user or ip\n    limit 60/min, 1000/day fixed\n    tier pro: 600/min, 100k/day fixed\n}}\n"
-                )
-            };
-            let text = (0..rules).map(rule).collect::<String>() + "tier pro when plan == \"pro\"";
-            let mut loaded = None;
-            nanos_each(1, || loaded = Some(PolicyLimiter::new(text.parse::<Policy>().unwrap()).unwrap()))
-                / 1e6
+            round += 2;
+            // The allocator tidies up after one load during the next, which should be of the same size.
+            load(rules, round);
+            load(rules, round + 1)
         }
     };
     let (few, many) = side_by_side(timer(1_000), timer(10_000));
     row(&[format!("{few:.1} ms"), format!("{many:.1} ms"), format!("{:.1}x", many / few)]);
+}
+
+/// The milliseconds that a load takes. Its rules' names are new to the process, as those of a first load are.
+fn load(rules: usize, round: usize) -> f64 {
+    let rule = |number| {
+        format!(
+            r#"rule r{rules}_{round}_{number} {{
+                when method == "GET" and path starts_with "/api/res{number}/"
+                per user or ip
+                limit 60/min, 1000/day fixed
+                tier pro: 600/min, 100k/day fixed
+            }}
+            "#
+        )
+    };
+    let text = (0..rules).map(rule).collect::<String>() + r#"tier pro when plan == "pro""#;
+    let mut loaded = None;
+    nanos_each(1, || loaded = Some(PolicyLimiter::new(text.parse::<Policy>().unwrap()).unwrap())) / 1e6
 }

@@ -146,16 +146,29 @@ impl<'a, T, const N: usize> Named<'a, T, N> {
 
     #[inline]
     fn get(&self, wanted: &str) -> Option<&T> {
-        self.iter().find(|(name, _)| same(name, wanted)).map(|(_, value)| value)
+        let is_wanted = |(name, _): &&(Cow<'a, str>, T)| same(name, wanted);
+        self.inline
+            .iter()
+            .find(is_wanted)
+            .or_else(|| self.overflow.iter().find(is_wanted))
+            .map(|(_, value)| value)
     }
 
-    #[inline]
+    /// Inlined so that the name and the value are built in their place, and not copied there.
+    #[inline(always)]
     fn set(&mut self, name: Cow<'a, str>, value: T) {
-        let full = self.inline.is_full();
-        match self.inline.iter_mut().chain(&mut self.overflow).find(|(other, _)| same(other, &name)) {
+        if self.inline.is_full() || self.inline.iter().any(|(other, _)| same(other, &name)) {
+            self.replace_or_overflow(name, value);
+        } else {
+            self.inline.push((name, value));
+        }
+    }
+
+    #[cold]
+    fn replace_or_overflow(&mut self, name: Cow<'a, str>, value: T) {
+        match self.inline.iter_mut().chain(&mut self.overflow).find(|(other, _)| *other == name) {
             Some((_, earlier)) => *earlier = value,
-            None if full => self.overflow.push((name, value)),
-            None => self.inline.push((name, value)),
+            None => self.overflow.push((name, value)),
         }
     }
 
