@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use ipnet::IpNet;
 use throttlex_core::Name;
 
 use super::literal::{literal, no_literal, string};
@@ -195,9 +196,10 @@ fn comparison<'a>(symbol: &'a str, input: &'a str) -> Parsed<'a, (Predicate, boo
     };
     let (rest, Spanned { at, value }) = spanned(input, value)?;
     match value {
-        Literal::Range(_) => Fault::new(at, "a range needs `in`")
-            .help(format!("write {}", quoted(&format!("in [{at}]"))))
-            .stop(),
+        _ if value.text().parse::<IpNet>().is_ok() => {
+            let list = format!("{} [{at}]", if symbol == "!=" { "not in" } else { "in" });
+            Fault::new(at, "a range needs `in`").help(format!("write {}", quoted(&list))).stop()
+        }
         _ if side.is_eq() => Ok((rest, (Predicate::Equals(value), symbol == "!="))),
         _ if Scalar::of(&value.text()).is_number() => {
             Ok((rest, (Predicate::Compares(side, symbol.len() == 2, value), false)))

@@ -87,17 +87,7 @@ pub(super) fn leading_count(input: &str) -> Parsed<'_, Amount> {
         return misplaced_comma(between(input, after), after).stop();
     }
     let (after, scale) = scale(rest)?;
-    if scale.is_none()
-        && let Ok((end, dotted)) = grouped(input, '.')
-        && dotted.len() >= text.len()
-    {
-        return Fault::new(
-            between(input, end),
-            format!("the point in {} could group thousands", quoted(dotted)),
-        )
-        .help(format!("for thousands write {}", quoted(&dotted.replace('.', "_"))))
-        .stop();
-    }
+    refuse_grouping_points(input, text, scale)?;
     Ok((after, amount(text)?.times(scale.unwrap_or(1))))
 }
 
@@ -114,6 +104,7 @@ pub(super) fn whole<'a>(input: &'a str, what: &str) -> Parsed<'a, Spanned<'a, u6
     }
     let (rest, Spanned { at, value: (amount, scale) }) =
         spanned(input, |input| require(input, what, (decimal, scale)))?;
+    refuse_grouping_points(input, at, scale)?;
     match amount.times(scale.unwrap_or(1)).whole() {
         Some(value) => Ok((rest, Spanned { at, value })),
         None => Fault::new(at, format!("{what} must be a whole number")).stop(),
@@ -141,6 +132,23 @@ pub(super) fn misplaced_comma<'a>(number: &'a str, rest: &str) -> Fault<'a> {
             .help(format!("write {}", quoted(&fixed)))
     } else {
         Fault::new(number, "commas group digits in threes").help("leave the commas out")
+    }
+}
+
+/// Much of the world writes a thousand as `1.000`, which would otherwise be read as 1. `input` starts with
+/// `number`, which `scale` followed.
+fn refuse_grouping_points<'a>(
+    input: &'a str,
+    number: &str,
+    scale: Option<u64>,
+) -> Result<(), nom::Err<Fault<'a>>> {
+    match grouped(input, '.') {
+        Ok((_, dotted)) if scale.is_none() && dotted.len() >= number.len() => {
+            Fault::new(dotted, format!("the point in {} could group thousands", quoted(dotted)))
+                .help(format!("for thousands write {}", quoted(&dotted.replace('.', "_"))))
+                .stop()
+        }
+        _ => Ok(()),
     }
 }
 

@@ -104,6 +104,7 @@ fn in_a_condition() {
         ("size > «\"big\"»", "`>` compares numbers, and `\"big\"` is not one", ""),
         ("size in [1,«000»]", "the number `000` has a leading zero", "`1_000`"),
         ("ip == «10.0.0.0/8»", "a range needs `in`", "`in [10.0.0.0/8]`"),
+        ("ip != «\"10.0.0.0/8\"»", "a range needs `in`", "`not in [\"10.0.0.0/8\"]`"),
         ("ip in «10».0.0.0/8", "expected `[`, found `10`", "square brackets"),
         ("ip in [«10.0.0.1/8»]", "the range `10.0.0.1/8` does not start at its first address", "`10.0.0.0/8`"),
         ("ip in [«10.0.0.256»]", "`10.0.0.256` is not an address or a range", "`192.0.2.1`"),

@@ -85,6 +85,7 @@ fn ambiguous_and_impossible_limits_name_their_cause() {
         ("«1,00,000»/s", "commas group digits in threes", "leave the commas out"),
         ("«1.000»/hour", "the point in `1.000` could group thousands", "`1_000`"),
         ("«1.000.000»/day", "the point in `1.000.000` could group thousands", "`1_000_000`"),
+        ("10/s burst «2.000»", "the point in `2.000` could group thousands", "`2_000`"),
         ("10 «000»/day", "expected `/` or `per`, found `000`", "`10_000`"),
         ("«.5»/s", "a decimal point needs digits on both sides", "`0.5`"),
         ("«5.»/s", "a decimal point needs digits on both sides", "`5`"),
