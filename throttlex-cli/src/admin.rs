@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use smol::future::block_on;
-use throttlex::Policy;
 use throttlex::policy::Finding;
+use throttlex::{Policy, StoreError};
 
 use crate::args::Target;
 use crate::explain::doubts;
 use crate::key_label::key_label;
-use crate::live::Live;
+use crate::live::{Live, Usage};
 use crate::wording::{list, span};
 
 pub enum Order {
@@ -49,19 +49,29 @@ pub fn run(target: &Target, order: Order, out: &mut impl Write) -> Result<()> {
         Some((_, Finding::Applies { limits, .. })) => limits.clone(),
         _ => rule.terms().limits.clone(),
     };
-    let before = live.usage(rule, key, &limits)?;
+    let before = match live.usage(rule, key, &limits) {
+        // A reset is the cure for state that cannot be read.
+        Err(error)
+            if matches!((&order, error.downcast_ref()), (Order::Reset, Some(StoreError::BadState(_)))) =>
+        {
+            None
+        }
+        usage => Some(usage?),
+    };
     let handle = live.limiter.rule(name)?;
     match order {
         Order::Block(duration) => block_on(handle.block(&request, duration)),
         Order::Unblock => block_on(handle.unblock(&request)),
         Order::Reset => block_on(handle.reset(&request)),
     }?;
-    let outcome = match (order, before.ban()) {
+    let outcome = match (order, before.as_ref().and_then(Usage::ban)) {
         (Order::Block(wanted), Some(ban)) if ban > wanted => format!("stays banned for {}", span(ban)),
         (Order::Block(wanted), _) => format!("blocked for {}", span(wanted)),
         (Order::Unblock, Some(ban)) => format!("unblocked, with {} to go", span(ban)),
         (Order::Unblock, None) => "was not banned".to_owned(),
-        (Order::Reset, _) if before.is_unused() => format!("reset; it had used nothing of {limits}"),
+        (Order::Reset, _) if before.is_some_and(|usage| usage.is_unused()) => {
+            format!("reset; it had used nothing of {limits}")
+        }
         (Order::Reset, _) => "reset".to_owned(),
     };
     let shadow = if rule.terms().shadow { " (a shadow rule, which denies nothing)" } else { "" };

@@ -25,11 +25,11 @@ pub enum Command {
     Replay(Replay),
     /// Refuse one key under one rule for a time, in every process
     Block {
-        #[command(flatten)]
-        target: Target,
         /// How long, such as 90s or 1h. A ban that lasts longer stays
         #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         duration: Duration,
+        #[command(flatten)]
+        target: Target,
     },
     /// Lift the ban or block of one key under one rule, and keep its usage
     Unblock(Target),

@@ -9,9 +9,9 @@ use anyhow::{Result, anyhow, ensure};
 use smol::future::block_on;
 use throttlex::policy::Rule;
 use throttlex::redis::RedisStore;
-use throttlex::store::{Charge, Charges, Mode, Part, Quota, Ruling, Scope};
+use throttlex::store::{Charge, Part, Quota, Ruling, Scope};
 use throttlex::{Allowed, Denied, KeyBytes, Limit, Limits, MemoryStore, Name};
-use throttlex::{Policy, PolicyLimiter, Request, Store};
+use throttlex::{Policy, PolicyLimiter, Request};
 
 use crate::args::Deployment;
 use crate::functions::Functions;
@@ -76,9 +76,7 @@ impl Live {
         };
         let charges = limits.entries().iter().map(nothing).collect();
         let part = Part { scope: Scope::new(self.name, rule.name()), key, ban: None, charges };
-        let peek = Charges { mode: Mode::Peek, parts: [part].into_iter().collect(), timeout: Duration::ZERO };
-        let ruling = block_on(self.store(rule)?.decide(&peek))?.pop().unwrap_or_default();
-        Ok(Usage { limits: limits.clone(), ruling })
+        Ok(Usage { limits: limits.clone(), ruling: self.store(rule)?.peek(part)? })
     }
 
     /// What a check would say. It is an error, never a degraded answer, if Redis has failed.

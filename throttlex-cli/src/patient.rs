@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use smol::future::block_on;
 use throttlex::redis::RedisStore;
-use throttlex::store::{Action, Amendment, Charges, Few, Micros, Mode, Place, Receipt, Scope, Verdict};
+use throttlex::store::{
+    Action, Amendment, Charges, Few, Micros, Mode, Part, Place, Receipt, Ruling, Scope, Verdict,
+};
 use throttlex::{KeyBytes, Store, StoreError, async_trait};
 
 /// In place of the policy's `timeout`, which is meant for a server next to its Redis.
@@ -34,6 +36,12 @@ impl Patient {
     /// Makes the slots that are taken from now on last this much longer, so that they need no renewal.
     pub fn hold_for(&self, duration: Micros) {
         self.hold.store(duration, Relaxed);
+    }
+
+    /// Looks at a key. A failure is the caller's to handle, and is not remembered.
+    pub fn peek(&self, part: Part) -> Result<Ruling, StoreError> {
+        let peek = Charges { mode: Mode::Peek, parts: [part].into_iter().collect(), timeout: TIMEOUT };
+        Ok(block_on(self.store.decide(&peek))?.pop().unwrap_or_default())
     }
 
     /// Sends nothing more.

@@ -5,12 +5,15 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use memchr::{memchr, memchr2, memrchr};
+use percent_encoding::percent_decode;
 
 use super::fields::Fields;
 use super::lines::Cause;
 
 pub const NAMES: [&str; 9] =
     ["time", "ip", "user", "method", "path", "status", "bytes", "referer", "user_agent"];
+
+const PATH: usize = 4;
 
 /// A line's values by [`NAMES`], still escaped. `None` is a field that it does not have.
 type Values<'a> = [Option<&'a [u8]>; NAMES.len()];
@@ -38,7 +41,9 @@ impl AccessLog {
         for (index, place) in self.0.iter().enumerate() {
             let value =
                 place.and_then(|place| values[place]).map(|value| if value == b"-" { &[] } else { value });
-            fields.set(index, value.map(unescaped).as_deref());
+            let value =
+                value.map(unescaped).map(|value| if *place == Some(PATH) { served(value) } else { value });
+            fields.set(index, value.as_deref());
         }
         Ok(())
     }
@@ -109,6 +114,27 @@ fn request_line(request: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((method, target))
 }
 
+/// A path as a server and the HTTP middleware read it: decoded, and with no empty or dot segments. Scanners ask
+/// for `//login` and `/%6cogin`, and a rule for `/login` counts those too.
+fn served(path: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+    let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | b'\\'] | [b'/', b'/' | b'.']);
+    if !path.starts_with(b"/") || !path.windows(2).any(is_odd) {
+        return path;
+    }
+    let mut served = String::new();
+    for segment in percent_decode(&path).decode_utf8_lossy().split(['/', '\\']) {
+        if !served.ends_with('/') {
+            served.push('/');
+        }
+        match segment {
+            "." => {}
+            ".." => served.truncate(served[..served.len() - 1].rfind('/').map_or(1, |parent| parent + 1)),
+            name => served.push_str(name),
+        }
+    }
+    served.into_bytes().into()
+}
+
 fn word(text: &[u8]) -> (&[u8], &[u8]) {
     let text = text.trim_ascii_start();
     text.split_at(text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len()))
@@ -173,6 +199,21 @@ mod tests {
             (r#"h - - [T] "-" 408 0"#, "T|h|-|||408|0"),
         ] {
             assert_eq!(read(line).as_deref(), Ok(values));
+        }
+    }
+
+    #[test]
+    fn a_path_has_one_spelling() {
+        for (raw, path) in [
+            ("//a///b", "/a/b"),
+            ("/a/./b/../c/", "/a/c/"),
+            ("/a/b/..", "/a/"),
+            ("/../../.env", "/.env"),
+            ("/%6cogin/%2e%2E/caf%C3%A9", "/café"),
+            ("/%2561%ff%", "/%61\u{fffd}%"),
+            ("*", "*"),
+        ] {
+            assert_eq!(served(raw.as_bytes().into()), path.as_bytes(), "{raw}");
         }
     }
 

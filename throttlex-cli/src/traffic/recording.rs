@@ -1,7 +1,7 @@
 //! A whole file of traffic, read and put in order.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -44,6 +44,9 @@ pub struct Census {
     /// The first unreadable lines, each with its cause.
     pub causes: Vec<String>,
 }
+
+/// Says of an error that it is gzip's.
+struct Gunzip<R>(MultiGzDecoder<R>);
 
 impl Recording {
     /// Fails if no line can be read, or the traffic has no field for one of `attributes`.
@@ -132,6 +135,15 @@ impl Census {
     }
 }
 
+impl<R: BufRead> Read for Gunzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let damaged = |error: io::Error| {
+            io::Error::new(error.kind(), format!("the gzip data is cut short or damaged: {error}"))
+        };
+        self.0.read(buffer).map_err(damaged)
+    }
+}
+
 fn open(path: &Path, piped: bool) -> Result<Lines> {
     let (input, size): (Box<dyn Read>, _) = if piped {
         (Box::new(io::stdin().lock()), None)
@@ -145,7 +157,7 @@ fn open(path: &Path, piped: bool) -> Result<Lines> {
     let gzipped = magic == [0x1f, 0x8b];
     let input = BufReader::with_capacity(BUFFER, Cursor::new(magic).chain(input));
     Ok(if gzipped {
-        Lines::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input)))
+        Lines::new(BufReader::with_capacity(BUFFER, Gunzip(MultiGzDecoder::new(input))))
     } else {
         Lines::new(input)
     })

@@ -1,0 +1,37 @@
+use crate::desk::Desk;
+
+const POLICY: &str = r#"exempt when ip in [10.0.0.0/8]
+deny when user == "mallory"
+tier pro when plan == "pro"
+rule api { when path starts_with "/api/"; per user; limit 60/min; tier pro: 600/min }
+rule abroad { when path == "/pay" and country(ip) != "DE"; per country(ip); limit 1/s; store eu }"#;
+
+#[test]
+fn it_says_what_applies_and_why_the_rest_does_not() {
+    let desk = Desk::new(POLICY, "");
+    desk.run("explain p path=/api/x?a=b user=alice plan=pro")
+        .succeeds()
+        .prints("rule api applies: 600/min sliding (tier pro); key alice\n")
+        .prints("rule abroad does not apply: `path == \"/pay\"` is false: path is \"/api/x?a=b\"");
+    desk.run("explain p path=/api/x user=").succeeds().prints("user is missing");
+    desk.run("explain p path=/").succeeds().prints("no rule applies");
+    desk.run("explain p ip=10.1.2.3").succeeds().prints("exempt by line 1");
+    desk.run("explain p user=mallory").succeeds().prints("forbidden by line 2");
+}
+
+#[test]
+fn slips_are_pointed_out() {
+    let desk = Desk::new(POLICY, "");
+    desk.run("explain p usr=alice").succeeds().says("no attribute `usr`");
+    desk.run("explain p ip=10.0.0.0/8").succeeds().says("is a range");
+    desk.run("explain p user=a user=b").fails(1, "given twice");
+}
+
+#[test]
+fn a_function_is_never_guessed() {
+    let desk = Desk::new(POLICY, "192.0.2.7;FR\n");
+    desk.run("explain p path=/pay ip=192.0.2.7").fails(1, "'country(192.0.2.7)=VALUE'");
+    desk.run("explain p path=/pay ip=192.0.2.7 country(192.0.2.7)=IT").succeeds().prints("key IT");
+    desk.run("explain p path=/pay ip=192.0.2.7 --function country=t").succeeds().prints("key FR");
+    desk.run("explain p country(192.0.2.7)=IT --function country=t").fails(1, "two results");
+}

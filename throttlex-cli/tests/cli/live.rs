@@ -1,0 +1,133 @@
+//! `explain`, `block`, `unblock` and `reset`, next to a program that uses the same Redis.
+
+use throttlex::redis::RedisStore;
+use throttlex::{PolicyLimiter, Reason, Request};
+use throttlex_test_support::{Port, Redis};
+
+use crate::desk::{Desk, Run};
+
+const POLICY: &str = r#"rule api { per user; limit 3/day }
+rule all { when has path; limit 100/day; store eu }
+rule near { when has ip; per ip; limit 5/s; store local }
+store default { timeout 20s }
+store eu { timeout 20s }"#;
+
+struct Shop {
+    desk: Desk,
+    program: PolicyLimiter,
+    redis: Redis,
+}
+
+impl Shop {
+    fn open() -> Self {
+        let redis = Redis::start();
+        let store = RedisStore::builder(redis.url()).prefix("own").lazy().unwrap();
+        let program = PolicyLimiter::builder(POLICY.parse().unwrap()).name("shop").nodes(1);
+        let program = program.store(store.clone()).named_store("eu", store).build().unwrap();
+        Self { desk: Desk::new(POLICY, ""), program, redis }
+    }
+
+    fn run(&self, call: &str) -> Run {
+        self.desk.run(&format!("{call} --redis {} --name shop --prefix own", self.redis.url()))
+    }
+
+    fn serve(&self, user: &str) -> Result<u64, Reason> {
+        let answer = self.program.check(&Request::new().with("user", user).with("path", "/")).blocking();
+        answer.map(|allowed| allowed.remaining()).map_err(|denied| denied.reason())
+    }
+}
+
+#[test]
+fn explain_shows_usage_and_writes_nothing() {
+    let shop = Shop::open();
+    assert_eq!([shop.serve("alice"), shop.serve("alice")], [Ok(2), Ok(1)]);
+    let changes = || shop.redis.info::<u64>("rdb_changes_since_last_save").unwrap();
+    let before = changes();
+    shop.run("explain p user=alice").succeeds().prints("2 used, 1 left").prints("would be admitted\n");
+    shop.run("explain p user=alice --cost 2").succeeds().prints("would be denied: rate limit exceeded");
+    shop.run("explain p user=bob path=/ ip=::1")
+        .succeeds()
+        .prints("0 used, 3 left\n")
+        .prints("give --store eu=URL")
+        .prints("each process's memory")
+        .prints("does not show of: all, near");
+    shop.run(&format!("explain p user=bob path=/ --store eu={}", shop.redis.url())).prints("2 used, 98 left");
+    assert_eq!(changes(), before);
+}
+
+#[test]
+fn the_program_obeys_block_unblock_and_reset() {
+    let shop = Shop::open();
+    assert_eq!(shop.serve("42"), Ok(2));
+    shop.run("block p api user=42 --for 2h").succeeds().prints("rule api, key 42: blocked for 2h");
+    assert_eq!([shop.serve("42"), shop.serve("bob")], [Err(Reason::Banned), Ok(2)]);
+    shop.run("block p api user=42 --for 1s").succeeds().prints("stays banned");
+    shop.run("explain p user=42").succeeds().prints("banned for").prints("1 used, 2 left");
+    shop.run("unblock p api user=42").succeeds().prints("unblocked");
+    shop.run("unblock p api user=42").succeeds().prints("was not banned");
+    assert_eq!(shop.serve("42"), Ok(1));
+    shop.run("reset p api user=42").succeeds().prints("key 42: reset\n");
+    shop.run("reset p api user=42").succeeds().prints("had used nothing");
+    assert_eq!([shop.serve("42"), shop.serve("bob")], [Ok(2), Ok(1)]);
+}
+
+#[test]
+fn an_order_that_could_hit_the_wrong_key_is_refused() {
+    let shop = Shop::open();
+    for (call, cause) in [
+        ("api", "`user` is missing"),
+        ("api user=", "`user` is missing"),
+        ("api usr=alice", "no attribute `usr`"),
+        ("apy user=alice", "it has: api, all, near"),
+        ("all user=alice", "everybody shares"),
+        ("all", "--store eu=URL"),
+        ("near ip=192.0.2.1", "each process's memory"),
+        ("near ip=192.0.2.0/24", "is a range"),
+    ] {
+        shop.run(&format!("block p {call} --for 1h")).fails(1, cause);
+    }
+    assert_eq!(shop.redis.run::<u64>(&["DBSIZE"]), 0);
+}
+
+#[test]
+fn a_failing_store_is_an_error() {
+    let shop = Shop::open();
+    assert_eq!(shop.serve("alice"), Ok(2));
+    for key in shop.redis.run::<Vec<String>>(&["KEYS", "*"]) {
+        shop.redis.run::<()>(&["SET", &key, "rubbish"]);
+    }
+    assert_eq!(shop.run("explain p user=alice").fails(1, "cannot be used").out, "");
+    shop.run("reset p api user=alice").succeeds();
+    assert_eq!(shop.serve("alice"), Ok(2));
+    shop.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_eq!(shop.run("block p api user=bob --for 1h").fails(1, "memory").out, "");
+}
+
+#[test]
+fn no_password_reaches_the_output() {
+    let (redis, closed) = (Redis::with("requirepass other"), Port::free());
+    let desk = Desk::new(POLICY, "time,user,path,ip\n1,a,b,c");
+    for address in [redis.port(), closed.number()].map(|port| format!("127.0.0.1:{port}")) {
+        for url in [format!("redis://:hunter2@{address}"), format!("redis://{address}?password=hunter2")] {
+            for call in [
+                "explain p --name shop --redis URL",
+                "explain p --name shop --store eu=URL",
+                "explain p --name shop --store URL",
+                "explain p --name shop --redis=URL --bad",
+                "explain p URL",
+                "check URL",
+                "replay p t --redis URL",
+                "replay p t URL",
+                "replay p URL",
+                "reset p URL --name shop --redis URL",
+            ] {
+                let run = desk.run(&call.replace("URL", &url));
+                assert!(
+                    run.code > Some(0) && !(run.out + &run.err).contains("hunter2"),
+                    "{call}: {}",
+                    run.err
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Traffic as servers, spreadsheets and people write it.
+
+use std::fs::File;
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::desk::{Desk, Run};
+
+const POLICY: &str = "rule a { per user_agent; limit 1/min }";
+const CSV: &str = "time,user_agent\n1767225600,\"a, b\"\n1767225601,c\n1767225602,\"a, b\"\n";
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn every_form_gives_the_same_result() {
+    let log = |second, agent| {
+        format!("h - - [01/Jan/2026:01:00:0{second} +0100] \"GET /\" 200 1 \"-\" \"{agent}\"\n")
+    };
+    let json = r#"{"time":1767225600,"user_agent":"a, b","more":[{}]}
+        {"User-Agent":"c","Time":"2026-01-01T00:00:01Z"}
+        {"time":1.767225602e9,"user_agent":"a\u002c b"}"#;
+    let forms = [
+        CSV.to_owned(),
+        format!("\u{feff}{}", CSV.replace('\n', "\r\n")),
+        CSV.replace('\n', "\r"),
+        CSV.replace('\n', ",\n\n,,\n  \n"),
+        CSV.replace("time,user_agent", "TIME , User Agent"),
+        CSV.replace(",\"", ", \""),
+        format!("Monday's \"traffic,\nTime,12:00\n,\n{CSV}"),
+        "sep=;\nuser_agent;time\na, b;1767225600\nc;1767225601\na, b;1767225602".to_owned(),
+        "time\tuser_agent\n1767225600\ta, b\n1767225601\t\"c\n1767225602\t\"a, b\"".to_owned(),
+        json.to_owned(),
+        [log(0, "a, b"), log(1, "c"), log(2, r"a\x2C b")].concat(),
+    ];
+    for form in forms {
+        let run = Desk::new(POLICY, &form).run("replay p t").succeeds();
+        assert!(!run.err.contains("read"), "{form}: {}", run.err);
+        run.prints("3 requests from 2026-01-01 00:00:00 to 2026-01-01 00:00:02")
+            .prints("a 3 2 1 0 1\n")
+            .prints(" a a, b\n");
+    }
+}
+
+#[test]
+fn gzip_of_several_members_may_come_through_standard_input() {
+    let desk = Desk::new(POLICY, [gzip(&CSV[..30]), gzip(&CSV[30..])].concat());
+    assert_eq!(desk.verdicts(""), "2:ok 3:ok 4:limited");
+    let piped = desk.command("replay p -").stdin(File::open(desk.path("t")).unwrap()).output().unwrap();
+    Run::from(piped).succeeds().prints("p on standard input\n3 requests");
+}
+
+#[test]
+fn bad_lines_are_counted_and_named_and_cost_no_others() {
+    let long = "x".repeat(2 << 20);
+    let rows =
+        format!("1,a,,\nsoon,b,,\n3,\"c,,\n4,d\n5,e,-1,\n6,f,,maybe\n7,{long},,\n8,\"g\nh\",,\n,i,,\n");
+    let traffic = [b"time,user_agent,duration,failed\n", rows.as_bytes(), b"9,\xe9,,\n10,a,,"].concat();
+    let desk = Desk::new(POLICY, traffic);
+    assert_eq!(desk.verdicts(""), "2:ok 9:ok 13:limited");
+    desk.run("replay p t")
+        .says("t: line 3: the time `soon` is neither")
+        .says("line 4: a quote is never closed")
+        .says("line 5: the header has 4 cells, and this row 2")
+        .says("line 6: the duration `-1`")
+        .says("line 7: `failed` is `maybe`")
+        .says("line 8: it is longer than the bound of 1 MiB")
+        .says("line 11: it has no time")
+        .says("line 12: `user_agent` is not UTF-8")
+        .says("8 lines could not be read");
+}
+
+#[test]
+fn traffic_that_cannot_be_replayed_is_an_error_with_its_cause() {
+    let utf_16: Vec<_> = "\u{feff}time\n1".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let cut = gzip(CSV);
+    for (traffic, cause) in [
+        (&b"\n \n"[..], "it is empty"),
+        (b"time,user_agent\n", "no requests"),
+        (b"time,user_agent\n1767225600000,a", "not milliseconds"),
+        (b"time,user_agent\n2026-01-01 00:00:00,a", "--utc"),
+        (b"stamp,user_agent\n1,a", "--field time=COLUMN"),
+        (br#"{"ts":1,"user_agent":"a"}"#, "--field time=FIELD"),
+        (b"time,agent\n1,a", "the columns are: time, agent"),
+        (br#"{"time":1,"agent":"a"}"#, "`user_agent`"),
+        (br#"{"time":1,"user_agent":["a"]}"#, "not one value"),
+        (br#"h - - [01/Jan/2026:00:00:00 +0000] "GET /" 200 1"#, "a Combined one"),
+        (b"time,User Agent,USER_AGENT\n1,a,b", "two fields"),
+        (b"[\n {\"time\": 1}\n]", "one JSON array"),
+        (&utf_16, "not UTF-8"),
+        (&cut[..cut.len() - 12], "cut short or damaged"),
+    ] {
+        assert_eq!(Desk::new(POLICY, traffic).run("replay p t").fails(1, cause).out, "");
+    }
+}
+
+#[test]
+fn fields_can_be_renamed_and_nested() {
+    let line =
+        |second, key| format!(r#"{{"ts":"2026-01-01 00:00:0{second}","header":{{"X-Key":{key}}}}}"#) + "\n";
+    let traffic = [line(0, "7"), line(1, "\"7\""), line(2, "null"), line(3, "\"\"")].concat();
+    let desk = Desk::new("rule a { per header.x-key; limit 1/min }", traffic);
+    assert_eq!(desk.verdicts("--field time=ts --utc"), "1:ok 2:limited 3:ok 4:limited");
+    desk.run("replay p t --field time=ts --utc --field duration=took").fails(1, "`took`");
+    desk.run("replay p t --field tme=ts").fails(1, "`tme`");
+}
+
+#[test]
+fn an_access_log_has_the_path_that_the_server_served() {
+    let line =
+        |target| format!("192.0.2.1 - al [01/Jan/2026:00:00:00 +0000] \"POST {target} HTTP/1.1\" 200 -\n");
+    let policy =
+        r#"rule a { when method == "POST" and path == "/login" and bytes == 0; per username; limit 1/s }"#;
+    let desk = Desk::new(policy, ["/login?next=/", "//login", "/%6cogin", "/logins"].map(line).concat());
+    assert_eq!(desk.verdicts("--field username=user"), "1:ok 2:limited 3:limited 4:ok");
+}
