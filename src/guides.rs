@@ -8,3 +8,9 @@ mod policy_language {}
 
 #[doc = include_str!("../docs/custom-stores.md")]
 mod custom_stores {}
+
+#[doc = include_str!("../docs/guide.md")]
+mod guide {}
+
+#[doc = include_str!("../docs/macro.md")]
+mod macro_page {}

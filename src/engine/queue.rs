@@ -161,6 +161,8 @@ impl Drop for Spot<'_> {
 
 impl Queue {
     fn nudge(&mut self) -> Option<Waker> {
+        // The wait that was posted may no longer hold, and must not turn away a newcomer with a timeout.
+        self.latest.0.retry_after = 0;
         let first = self.waiters.values_mut().next()?;
         first.nudged = true;
         first.waker.take()

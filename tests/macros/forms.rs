@@ -71,12 +71,13 @@ async fn a_cancelled_caller_never_runs_and_charges_nothing(stage: Stage) {
 }
 
 async fn the_plain_form_waits_past_the_bound_of_a_queue(stage: Stage) {
-    #[throttle("100001/s fixed")]
+    #[throttle("100001/s fixed", name = "crowd")]
     async fn plain() {}
 
-    for _ in 0..100_001 {
-        plain().await;
-    }
+    #[throttle("100001/s fixed", name = "crowd", cost = 100_001)]
+    async fn take_all() {}
+
+    take_all().await;
     let crowd = stage.start(futures::future::join_all((0..100_001).map(|_| plain())));
     stage.pass(secs(1)).await;
     assert_eq!(crowd.gave_at(secs(1)).len(), 100_001);

@@ -2,7 +2,9 @@
 //! `scripts/check-consumer`.
 
 mod forms;
+mod outcomes;
 mod scopes;
 mod shapes;
 #[path = "../waiting/stage.rs"]
 mod stage;
+mod stores;
