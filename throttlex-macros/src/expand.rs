@@ -24,12 +24,13 @@ const PLAIN: &[&str] = &[
 ];
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let misplaced = |_| Error::new(Span::call_site(), "`#[throttle]` goes on a function that has a body");
+    let misplaced =
+        |error: Error| Error::new(error.span(), "`#[throttle]` goes on a function that has a body");
     let mut function: ItemFn = syn::parse2(item).map_err(misplaced)?;
     let name = function.sig.ident.clone();
     let body = Body::of(&mut function)?;
     let options: Options = syn::parse2(with_receiver(options, body.receiver.as_ref()))?;
-    let form = Form::of(&options)?;
+    let form = Form::of(&options, &name)?;
     check_output(&options, &form, &body.output)?;
 
     let library = library(&options);

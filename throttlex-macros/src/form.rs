@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proc_macro2::Span;
-use syn::{Error, Expr, ExprLit, Lit, LitStr, Result};
+use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result};
 use throttlex_core::{Algorithm, Cost, Limit};
 use throttlex_policy::{Terms, parse_duration};
 
@@ -43,8 +43,8 @@ pub(crate) enum Hold {
 }
 
 impl<'a> Form<'a> {
-    pub(crate) fn of(options: &'a Options) -> Result<Self> {
-        let (source, patience) = (source(options)?, patience(options)?);
+    pub(crate) fn of(options: &'a Options, function: &Ident) -> Result<Self> {
+        let (source, patience) = (source(options, function)?, patience(options)?);
         let (hold, mut refusal) = match source {
             Source::Literal(literal) => {
                 let terms: Terms = literal.value().parse().map_err(|error| at_literal(literal, &error))?;
@@ -65,7 +65,7 @@ pub(crate) fn constant(expr: &Expr) -> Option<u64> {
     integer.base10_parse().ok()
 }
 
-fn source(options: &Options) -> Result<Source<'_>> {
+fn source<'a>(options: &'a Options, function: &Ident) -> Result<Source<'a>> {
     let (given, source) = match (&options.limits, &options.limiter, &options.policy) {
         (Some(limits), None, None) => (None, Source::Literal(limits)),
         (None, Some(limiter), None) => (Some(limiter), Source::Limiter(&limiter.value)),
@@ -75,7 +75,7 @@ fn source(options: &Options) -> Result<Source<'_>> {
         }
         (None, None, None) => {
             let help = "give a literal such as \"10/min\", or `limiter = ..`, or `policy = ..`";
-            return Err(Error::new(Span::call_site(), format!("there are no limits\nhelp: {help}")));
+            return Err(Error::new(function.span(), format!("`#[throttle]` has no limits\nhelp: {help}")));
         }
     };
     let setting = options.store.as_ref().or(options.name.as_ref()).or(options.on_event.as_ref());
