@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use throttlex_core::time::micros;
 use throttlex_policy::Limits;
 
-use crate::decision::{Allowed, Denied};
+use crate::decision::{Allowed, Decision, Denied};
 use crate::engine::{Attempt, Conclusion, Costs, Patience, Subject, Verb, wait};
 use crate::limiter::ByKey;
 use crate::permit::Permit;
@@ -99,7 +99,11 @@ impl<'a, S, T> Call<'a, S, T> {
     {
         match self.poll_unpin(&mut Context::from_waker(std::task::Waker::noop())) {
             Poll::Ready(answer) => answer,
-            Poll::Pending => block_on(&mut self),
+            Poll::Pending => {
+                let mut answer = None;
+                block_on(&mut self, &mut answer);
+                answer.unwrap_or_else(|| unreachable!("`block_on` always answers"))
+            }
         }
     }
 }
@@ -122,16 +126,33 @@ impl<'a, S: Subject + Copy + Unpin + 'a, T: Grant> Future for Call<'a, S, T> {
         let call = self.get_mut();
         if let (Some(checked), Verb::Check, None) = (T::CHECKED, call.verb, &call.pending)
             && (call.patience.is_none() || call.subject.context().queues.is_empty())
-            && let Some(decision) = call.subject.check(call.costs.own.unwrap_or(1), call.patience.is_some())
         {
-            return Poll::Ready(decision.into_result().map(checked));
+            let (cost, waits) = (call.costs.own.unwrap_or(1), call.patience.is_some());
+            if let Some(brief) = call.subject.check(cost, waits) {
+                return Poll::Ready(Decision::from(brief).into_result().map(checked));
+            }
+            if let Some(brief) = call.subject.check_further(cost, waits) {
+                return Poll::Ready(Decision::from(brief).into_result().map(checked));
+            }
         }
-        poll_in_full(call, cx)
+        // An answer that was returned would share its place with the one above, and force that into memory.
+        let mut answer = Poll::Pending;
+        poll_in_full(call, cx, &mut answer);
+        answer
     }
 }
 
 #[inline(never)]
 fn poll_in_full<'a, S: Subject + Copy + 'a, T: Grant>(
+    call: &mut Call<'a, S, T>,
+    cx: &mut Context<'_>,
+    answer: &mut Poll<Result<T, Denied>>,
+) {
+    *answer = poll_attempt(call, cx);
+}
+
+#[inline(always)]
+fn poll_attempt<'a, S: Subject + Copy + 'a, T: Grant>(
     call: &mut Call<'a, S, T>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<T, Denied>> {
@@ -142,10 +163,10 @@ fn poll_in_full<'a, S: Subject + Copy + 'a, T: Grant>(
     // A waiter tries at once only where nobody is ahead of it.
     let begins = patience.is_none() || subject.context().queues.is_empty();
     let mut attempt = Attempt::new(verb, patience.is_some());
-    if let Some(decision) = subject.plan(&call.costs, &mut attempt, true, begins && verb == Verb::Check)
+    if let Some(brief) = subject.plan(&call.costs, &mut attempt, true, begins && verb == Verb::Check)
         && let Some(checked) = T::CHECKED
     {
-        return Poll::Ready(decision.into_result().map(checked));
+        return Poll::Ready(Decision::from(brief).into_result().map(checked));
     }
     let answer = move |conclusion: Conclusion| {
         if verb != Verb::Peek {
@@ -170,8 +191,8 @@ fn poll_in_full<'a, S: Subject + Copy + 'a, T: Grant>(
 }
 
 #[inline(never)]
-fn block_on<F: Future>(future: F) -> F::Output {
-    smol::future::block_on(future)
+fn block_on<F: Future>(future: F, answer: &mut Option<F::Output>) {
+    *answer = Some(smol::future::block_on(future));
 }
 
 impl Grant for Allowed {

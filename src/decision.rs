@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use throttlex_core::time::Written;
-use throttlex_core::{Few, Limit, Micros, Name, Quota, Reason, Standing};
+use throttlex_core::{Micros, Name, Quota, Reason, Standing};
+
+use crate::status::{LimitStatus, Statuses};
 
 /// A request was admitted.
 #[derive(Clone, PartialEq, Eq)]
@@ -14,25 +16,25 @@ pub struct Allowed(Decision);
 #[derive(Clone, PartialEq, Eq)]
 pub struct Denied(Decision);
 
-/// Where a key stands under one limit, right after a decision.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct LimitStatus {
-    quota: Quota,
-    remaining: u64,
-    /// Microseconds, below the two flags. Packed, so that a `Denied` is small enough to be an error.
-    reset: u64,
-    rule: Name,
-    cost_name: Option<Name>,
-}
-
 /// What both answers hold. It borrows nothing and counts no references, and up to two limits lie inline.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Decision {
-    pub(crate) limits: Few<LimitStatus>,
+    pub(crate) limits: Statuses,
     /// 0 where no wait is known to help.
     pub(crate) retry_after: Micros,
     pub(crate) rule: Option<Name>,
     /// `None` on an admission.
+    pub(crate) reason: Option<Reason>,
+    pub(crate) degraded: bool,
+}
+
+/// The decision of a single rate limit, in so few words that they pass in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Brief {
+    pub(crate) quota: Quota,
+    pub(crate) standing: Standing,
+    pub(crate) retry_after: Micros,
+    pub(crate) rule: Name,
     pub(crate) reason: Option<Reason>,
     pub(crate) degraded: bool,
 }
@@ -50,8 +52,7 @@ macro_rules! standing {
             /// The time until nothing is used of the [deciding limit](LimitStatus::is_deciding).
             #[inline]
             pub fn reset_after(&self) -> Duration {
-                let deciding = self.0.limits.iter().find(|limit| limit.is_deciding());
-                deciding.map_or(Duration::ZERO, LimitStatus::reset_after)
+                self.0.limits.deciding_reset()
             }
 
             /// The rule that decided. A [`Limiter`](crate::Limiter)'s one rule has the limiter's name, or
@@ -67,7 +68,7 @@ macro_rules! standing {
 
             /// Every limit that applied, in the order written. Shadow rules are left out.
             pub fn limits(&self) -> &[LimitStatus] {
-                &self.0.limits
+                self.0.limits.as_slice()
             }
         }
     };
@@ -90,68 +91,7 @@ impl Denied {
     }
 }
 
-impl LimitStatus {
-    const DECIDING: u64 = 1 << 63;
-    const EXCEEDED: u64 = 1 << 62;
-
-    /// The rule that has the limit.
-    pub fn rule(&self) -> &'static str {
-        self.rule.as_str()
-    }
-
-    /// The limit as it was enforced: with its adapted count, or as this process's share in an outage.
-    pub fn limit(&self) -> Limit {
-        let mut limit = self.quota.limit();
-        limit.cost = self.cost_name.map_or(limit.cost, throttlex_core::Cost::Named);
-        limit
-    }
-
-    /// The largest cost that it would pass.
-    #[inline]
-    pub fn remaining(&self) -> u64 {
-        self.remaining
-    }
-
-    /// The time until nothing of it is used. Zero if nothing is, and for a concurrency limit.
-    #[inline]
-    pub fn reset_after(&self) -> Duration {
-        Duration::from_micros(self.reset & (Self::EXCEEDED - 1))
-    }
-
-    /// Whether the request did not fit it.
-    pub fn exceeded(&self) -> bool {
-        self.reset & Self::EXCEEDED != 0
-    }
-
-    /// Whether the answer's `rule` and `reset_after` are this limit's. On an admission that is the limit
-    /// with the least remaining, and on a denial the one that gives the reason. Ties go to the first.
-    #[inline]
-    pub fn is_deciding(&self) -> bool {
-        self.reset & Self::DECIDING != 0
-    }
-
-    #[inline(always)]
-    pub(crate) fn new(rule: Name, quota: Quota, cost_name: Option<Name>, left: Standing, fits: bool) -> Self {
-        let reset = left.reset_after & (Self::EXCEEDED - 1) | if fits { 0 } else { Self::EXCEEDED };
-        Self { quota, remaining: left.remaining, reset, rule, cost_name }
-    }
-
-    #[inline(always)]
-    pub(crate) fn deciding(self) -> Self {
-        Self { reset: self.reset | Self::DECIDING, ..self }
-    }
-}
-
 impl Decision {
-    /// The decision of a single rate limit, which admits if there is no `wait`.
-    #[inline(always)]
-    pub(crate) fn lone(rule: Name, quota: Quota, standing: Standing, wait: Micros, degraded: bool) -> Self {
-        let mut limits = Few::new();
-        limits.push(LimitStatus::new(rule, quota, None, standing, wait == 0).deciding());
-        let reason = (wait > 0).then_some(Reason::Limited);
-        Self { limits, retry_after: wait, rule: Some(rule), reason, degraded }
-    }
-
     /// A denial that no limit had a say in.
     pub(crate) fn refusal(reason: Reason) -> Self {
         Self { reason: Some(reason), ..Self::default() }
@@ -160,12 +100,14 @@ impl Decision {
     /// This denial as another request for the same rule and key may see it, `elapsed` later. The other
     /// rules' limits are somebody else's business.
     pub(crate) fn passed_on(&self, elapsed: Micros) -> Self {
-        let own = self.limits.iter().filter(|limit| Some(limit.rule) == self.rule);
-        let aged = own.map(|limit| LimitStatus {
-            reset: limit.reset - elapsed.min(limit.reset & (LimitStatus::EXCEEDED - 1)),
-            ..*limit
-        });
-        Self { limits: aged.collect(), retry_after: self.retry_after.saturating_sub(elapsed), ..*self }
+        let mut limits = Statuses::default();
+        let own = self
+            .limits
+            .as_slice()
+            .iter()
+            .filter(|limit| self.rule.is_some_and(|rule| limit.rule() == rule.as_str()));
+        own.for_each(|limit| limits.push(limit.aged(elapsed)));
+        Self { limits, retry_after: self.retry_after.saturating_sub(elapsed), ..*self }
     }
 
     #[inline(always)]
@@ -175,16 +117,21 @@ impl Decision {
 
     #[inline(always)]
     fn remaining(&self) -> u64 {
-        match &*self.limits {
-            [only] => only.remaining,
-            [] if self.reason.is_none() => u64::MAX,
-            limits => limits.iter().map(LimitStatus::remaining).min().unwrap_or(0),
-        }
+        self.limits.least_remaining().unwrap_or(if self.reason.is_none() { u64::MAX } else { 0 })
     }
 
     fn debug(&self, fields: &mut fmt::DebugStruct<'_, '_>) -> fmt::Result {
         fields.field("rule", &self.rule).field("remaining", &self.remaining());
-        fields.field("degraded", &self.degraded).field("limits", &self.limits).finish()
+        fields.field("degraded", &self.degraded).field("limits", &self.limits.as_slice()).finish()
+    }
+}
+
+impl From<Brief> for Decision {
+    #[inline(always)]
+    fn from(Brief { quota, standing, retry_after, rule, reason, degraded }: Brief) -> Self {
+        let limits =
+            Statuses::one(LimitStatus::new(rule, quota, None, standing, retry_after == 0).deciding());
+        Self { limits, retry_after, rule: Some(rule), reason, degraded }
     }
 }
 
@@ -223,17 +170,5 @@ impl fmt::Debug for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Denied");
         self.0.debug(fields.field("reason", &self.reason()).field("retry_after", &self.retry_after()))
-    }
-}
-
-impl fmt::Debug for LimitStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LimitStatus")
-            .field("rule", &self.rule)
-            .field("limit", &format_args!("{}", self.limit()))
-            .field("remaining", &self.remaining)
-            .field("reset_after", &self.reset_after())
-            .field("exceeded", &self.exceeded())
-            .finish()
     }
 }

@@ -60,6 +60,7 @@ mod policy_limiter;
 mod remote;
 #[cfg(feature = "serde")]
 mod serialize;
+mod status;
 #[cfg(feature = "macros")]
 pub mod testing;
 #[cfg(feature = "tokio")]
@@ -69,7 +70,7 @@ mod watch;
 
 pub use builder::Builder;
 pub use call::Call;
-pub use decision::{Allowed, Denied, LimitStatus};
+pub use decision::{Allowed, Denied};
 pub use event::Event;
 pub use guard::Health;
 pub use into_terms::IntoTerms;
@@ -77,6 +78,7 @@ pub use limiter::{ByKey, Limiter, LimiterBuilder};
 pub use permit::Permit;
 pub use policy_builder::{PolicyLimiterBuilder, PolicySetup};
 pub use policy_limiter::{ByRequest, PolicyLimiter, RuleHandle};
+pub use status::LimitStatus;
 pub use throttlex_core::breaker::BreakerState;
 #[cfg(feature = "testkit")]
 pub use throttlex_core::testkit;

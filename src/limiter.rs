@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use throttlex_core::time::micros;
-use throttlex_core::{Action, BreakerSettings, Key, KeyBytes, Name, Quota, StoreError};
+use throttlex_core::{Action, BreakerSettings, Key, KeyBytes, Lane, Name, Quota, StoreError};
 use throttlex_policy::{Error, Limits, Terms};
 
 use crate::builder::{Builder, completed};
 use crate::call::Call;
-use crate::decision::Decision;
+use crate::decision::Brief;
 use crate::engine::{Attempt, Backend, Context, Costs, Rule, Step, Subject, Verb};
 use crate::guard::Health;
 use crate::into_terms::IntoTerms;
@@ -37,6 +37,8 @@ pub struct Limiter {
     pub(crate) rule: Arc<Rule>,
     /// The limit that it was built with, if that is a [lone](Rule::lone) one.
     lone: Option<Quota>,
+    /// The way to that limit, if it is in memory.
+    lane: Option<Lane>,
     current: Arc<Current>,
 }
 
@@ -211,7 +213,10 @@ impl LimiterBuilder {
         let rule =
             Rule::new(&context, context.name, &completed(&terms, &setup.defaults), (store, backend), None);
         let (lone, limits) = (rule.lone(&terms.limits), ArcSwap::from_pointee(terms.limits.clone()));
+        let in_memory = lone.filter(|_| rule.backend.remote().is_none());
+        let lane = in_memory.map(|quota| Lane::new(rule.backend.memory(), rule.scope, quota));
         Ok(Limiter {
+            lane,
             rule,
             lone,
             current: Arc::new(Current { changed: AtomicBool::new(false), limits, terms }),
@@ -224,6 +229,14 @@ impl LimiterBuilder {
     }
 }
 
+impl ByKey<'_> {
+    /// Whether the limits are those that the limiter was built with.
+    #[inline(always)]
+    fn has_first_limits(&self) -> bool {
+        self.limits.is_none() && !self.limiter.current.changed.load(SeqCst)
+    }
+}
+
 impl Subject for ByKey<'_> {
     #[inline(always)]
     fn context(&self) -> &Context {
@@ -231,20 +244,27 @@ impl Subject for ByKey<'_> {
     }
 
     #[inline(always)]
-    fn check(&self, cost: u64, waits: bool) -> Option<Decision> {
-        let Limiter { rule, lone, current } = self.limiter;
-        let quota = lone.as_ref().filter(|_| self.limits.is_none() && !current.changed.load(SeqCst))?;
-        rule.check(&self.key, quota, cost, waits)
+    fn check(&self, cost: u64, waits: bool) -> Option<Brief> {
+        let lane = self.limiter.lane.as_ref().filter(|_| self.has_first_limits())?;
+        self.limiter.rule.decide(
+            &self.key,
+            (*lane.quota(), lane.check_bucket(&self.key, cost)?, false),
+            waits,
+        )
     }
 
-    fn plan(
-        &self,
-        costs: &Costs<'_>,
-        attempt: &mut Attempt,
-        _first: bool,
-        hurries: bool,
-    ) -> Option<Decision> {
-        let Limiter { rule, lone, current } = self.limiter;
+    #[inline(never)]
+    fn check_further(&self, cost: u64, waits: bool) -> Option<Brief> {
+        let Limiter { rule, lone, lane, .. } = self.limiter;
+        let quota = lone.as_ref().filter(|_| self.has_first_limits())?;
+        match lane {
+            Some(lane) => rule.decide(&self.key, (*quota, lane.check(&self.key, cost)?, false), waits),
+            None => rule.check(&self.key, quota, cost, waits),
+        }
+    }
+
+    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, _first: bool, hurries: bool) -> Option<Brief> {
+        let Limiter { rule, lone, current, .. } = self.limiter;
         let changed = current.changed.load(SeqCst).then(|| current.limits.load());
         let given = self.limits.or(changed.as_ref().map(|limits| &***limits));
         let limits = given.unwrap_or(&current.terms.limits);

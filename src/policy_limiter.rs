@@ -14,7 +14,7 @@ use throttlex_policy::{Environment, Error, Evaluator, Flow, Match, Policy, Reque
 
 use crate::builder::completed;
 use crate::call::Call;
-use crate::decision::Decision;
+use crate::decision::{Brief, Decision};
 use crate::engine::{Attempt, Backend, Context, Costs, Rule, Step, Subject, Verb};
 use crate::event::Event;
 use crate::guard::Health;
@@ -261,7 +261,7 @@ impl Subject for ByRequest<'_> {
         &self.limiter.host.context
     }
 
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, first: bool, hurries: bool) -> Option<Decision> {
+    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, first: bool, hurries: bool) -> Option<Brief> {
         let loaded = self.limiter.loaded.load();
         let mut matches: SmallVec<[Match<'_>; 4]> = SmallVec::new();
         match loaded.evaluator.evaluate(self.request, |found| matches.push(found)) {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use throttlex_core::Reason;
 
-use crate::decision::{Allowed, Denied, LimitStatus};
+use crate::decision::{Allowed, Denied};
+use crate::status::LimitStatus;
 
 #[derive(Serialize)]
 struct Answer<'a> {

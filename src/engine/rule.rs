@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use throttlex_core::time::micros;
 use throttlex_core::{
-    Action, Algorithm, Cost, Fit, KeyBytes, Micros, Name, OnFailure, Quota, Scope, Standing, StoreError,
+    Action, Algorithm, Cost, Fit, KeyBytes, Micros, Name, OnFailure, Quota, Reason, Scope, Standing,
+    StoreError,
 };
 use throttlex_policy::{Limits, Terms};
 
 use super::{Backend, Context, Site};
-use crate::decision::Decision;
+use crate::decision::Brief;
 use crate::guard::Guard;
 
 /// Everything about a rule but its limits, which can differ from request to request.
@@ -63,24 +64,39 @@ impl Rule {
         (plain && !self.shadow && !self.guard.watches(limits)).then_some(*quota)
     }
 
-    /// Checks a [lone](Self::lone) limit where that is a matter of one table: a known key in memory, a lease
-    /// in hand, or a store whose breaker is open. `None` means that nothing was charged and an
+    /// Checks a [lone](Self::lone) limit where that is a matter of one table: memory, a lease in hand, or a
+    /// store whose breaker is open. `None` means that nothing was charged and an
     /// [`Attempt`](super::Attempt) has to decide, which it does on every denial of a caller who `waits`.
-    #[inline(always)]
-    pub(crate) fn check(&self, key: &KeyBytes, quota: &Quota, cost: u64, waits: bool) -> Option<Decision> {
-        let (quota, (fit, standing), degraded): (Quota, (Fit, Standing), bool) = match &self.backend {
+    pub(crate) fn check(&self, key: &KeyBytes, quota: &Quota, cost: u64, waits: bool) -> Option<Brief> {
+        let answer = match &self.backend {
             Backend::Memory(store) => (*quota, store.check(&self.scope, key, quota, cost)?, false),
             Backend::Remote(remote) => remote.check(self, key, quota, cost)?,
         };
-        let wait = match fit {
-            Fit::Now => 0,
-            Fit::After(wait) if !waits && (self.ban.is_none() || degraded) => wait,
+        self.decide(key, answer, waits)
+    }
+
+    /// The second half of [`check`](Self::check): the decision on a quota's answer, which may be degraded.
+    #[inline(always)]
+    pub(crate) fn decide(
+        &self,
+        key: &KeyBytes,
+        (quota, (fit, standing), degraded): (Quota, (Fit, Standing), bool),
+        waits: bool,
+    ) -> Option<Brief> {
+        let admitted =
+            Brief { quota, standing, retry_after: 0, rule: self.scope.rule(), reason: None, degraded };
+        let brief = match fit {
+            Fit::Now => admitted,
+            Fit::After(wait) if !waits && (self.ban.is_none() || degraded) => {
+                Brief { reason: Some(Reason::Limited), retry_after: wait, ..admitted }
+            }
+            Fit::Never if !waits && degraded => Brief { reason: Some(Reason::StoreUnavailable), ..admitted },
             _ => return None,
         };
-        if self.context.wants_report(wait == 0) {
-            self.report(*key, quota, standing, wait, degraded);
+        if self.context.wants_report(brief.reason.is_none()) {
+            self.report(key, brief);
         }
-        Some(Decision::lone(self.scope.rule(), quota, standing, wait, degraded))
+        Some(brief)
     }
 
     /// Blocks, unblocks or resets a key. This process obeys even if the store cannot be reached.
@@ -104,9 +120,8 @@ impl Rule {
         self.context.queues.nudge(|| self.scope.mask(key));
     }
 
-    /// Takes its arguments by value, so that the caller can keep them in registers.
     #[inline(never)]
-    fn report(&self, key: KeyBytes, quota: Quota, standing: Standing, wait: Micros, degraded: bool) {
-        self.context.report(&Decision::lone(self.scope.rule(), quota, standing, wait, degraded), Some(&key));
+    fn report(&self, key: &KeyBytes, brief: Brief) {
+        self.context.report(&brief.into(), Some(key));
     }
 }

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use throttlex_core::{Fit, Micros, Reason, Standing};
 
 use super::Step;
-use crate::decision::{Decision, LimitStatus};
+use crate::decision::Decision;
+use crate::status::LimitStatus;
 
 /// One reason to deny.
 #[derive(Clone, Copy)]
@@ -23,7 +24,7 @@ pub(super) fn verdict(steps: &[Step]) -> (Decision, Option<usize>) {
     let mut strongest: Option<Objection> = None;
     let mut tightest: Option<(u64, usize, usize)> = None;
     for (index, step) in steps.iter().enumerate() {
-        let (start, ruling) = (decision.limits.len(), &step.ruling);
+        let (start, ruling) = (decision.limits.as_slice().len(), &step.ruling);
         let mut object = |reason: Reason, wait: Micros, limit: Option<usize>| {
             let objection = Objection { reason, wait, step: index, limit: limit.map(|limit| start + limit) };
             decision.retry_after = decision.retry_after.max(wait);
@@ -69,7 +70,7 @@ pub(super) fn verdict(steps: &[Step]) -> (Decision, Option<usize>) {
         (None, None) => ((!steps.is_empty()).then_some(0), None),
     };
     if let Some(limit) = limit {
-        decision.limits[limit] = decision.limits[limit].deciding();
+        decision.limits.mark_deciding(limit);
     }
     decision.rule = step.map(|step| steps[step].part.scope.rule());
     decision.reason = strongest.map(|objection| objection.reason);

@@ -6,7 +6,7 @@ use throttlex_core::{Clock, Few, KeyBytes, Micros};
 
 use super::queue::{QueueId, Spot};
 use super::{Attempt, Conclusion, Context, Costs, Step};
-use crate::decision::Decision;
+use crate::decision::{Brief, Decision};
 
 /// The first and the longest pause between attempts where no wait is known.
 const BACKOFF: (Micros, Micros) = (MILLISECOND, 250 * MILLISECOND);
@@ -19,13 +19,19 @@ pub(crate) trait Subject: Send + Sync {
 
     /// Decides a check at once, if that is a matter of a few instructions. See [`Rule::check`](super::Rule).
     #[inline(always)]
-    fn check(&self, _cost: u64, _waits: bool) -> Option<Decision> {
+    fn check(&self, _cost: u64, _waits: bool) -> Option<Brief> {
+        None
+    }
+
+    /// As [`check`](Self::check), for what that leaves undone and is too long to go into the caller's code.
+    #[inline(always)]
+    fn check_further(&self, _cost: u64, _waits: bool) -> Option<Brief> {
         None
     }
 
     /// Gives `attempt` its steps, by the limits that are in force now. If it `hurries`, it may
     /// [check](super::Rule::check) instead. Only the `first` plan of a call raises events.
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, first: bool, hurries: bool) -> Option<Decision>;
+    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, first: bool, hurries: bool) -> Option<Brief>;
 }
 
 /// How long a caller waits.

@@ -30,10 +30,9 @@ const LONG_TEXT: u8 = 0xff;
 /// `Display` shows the key that it was made from, with text escaped. `Debug` does not, so that keys stay
 /// out of logs unless you ask for them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(C, align(8))]
 pub struct KeyBytes {
-    bytes: [u8; Self::MAX_LEN],
-    len: u8,
+    /// The bytes, and last their number. As words, a short key can stay in registers.
+    words: [u64; 6],
 }
 
 /// Collects the parts of a [`Key`].
@@ -59,14 +58,20 @@ impl KeyBytes {
     /// The encoded bytes. They can be any bytes, so encode them before they go into text.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
+        &bytemuck::cast_slice(&self.words)[..self.len()]
     }
 
     /// The whole key as two words, if it fits.
     #[inline(always)]
     pub fn as_words(&self) -> Option<[u64; 2]> {
-        (self.len <= 16)
-            .then(|| [u64::from_le_bytes(at(&self.bytes, 0)), u64::from_le_bytes(at(&self.bytes, 8))])
+        (self.len() <= 16).then(|| [u64::from_le(self.words[0]), u64::from_le(self.words[1])])
+    }
+
+    /// Whether it is [`UNIT`](Self::UNIT). No tag is zero, so the first word tells.
+    #[cfg(feature = "stores")]
+    #[inline(always)]
+    pub(crate) fn is_unit(&self) -> bool {
+        self.words[0] == Self::UNIT.words[0]
     }
 
     /// Builds short text from overlapping loads: a copy of unknown length would cost as much as the check.
@@ -87,7 +92,11 @@ impl KeyBytes {
                     len as u8 + 1,
                 )
             }
-            _ => Self::of_any_bytes(text),
+            _ => {
+                // Taken apart, so that the short keys are not made to go through memory with this one.
+                let [a, b, c, d, e, f] = Self::of_any_bytes(text).words;
+                Self { words: [a, b, c, d, e, f] }
+            }
         }
     }
 
@@ -119,11 +128,19 @@ impl KeyBytes {
 
     #[inline(always)]
     const fn short(low: u64, high: u64, len: u8) -> Self {
-        let mut bytes = [0; Self::MAX_LEN];
-        let (first, rest) = bytes.split_at_mut(8);
-        first.copy_from_slice(&low.to_le_bytes());
-        rest.split_at_mut(8).0.copy_from_slice(&high.to_le_bytes());
-        Self { bytes, len }
+        Self { words: [low.to_le(), high.to_le(), 0, 0, 0, ((len as u64) << 56).to_le()] }
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        (u64::from_le(self.words[5]) >> 56) as usize
+    }
+
+    /// The room for bytes, and their number.
+    #[inline]
+    fn parts_mut(&mut self) -> (&mut [u8], &mut u8) {
+        let [bytes @ .., len]: &mut [u8; Self::MAX_LEN + 1] = bytemuck::cast_mut(&mut self.words);
+        (bytes, len)
     }
 }
 
@@ -165,12 +182,12 @@ impl KeyWriter {
 
     #[inline]
     fn put(&mut self, bytes: &[u8]) {
-        let len = usize::from(self.inline.len);
-        match (&mut self.overflow, self.inline.bytes.get_mut(len..len + bytes.len())) {
+        let (room, len) = self.inline.parts_mut();
+        match (&mut self.overflow, room.get_mut(usize::from(*len)..usize::from(*len) + bytes.len())) {
             (Some(digest), _) => digest.update(bytes),
             (None, Some(room)) => {
                 room.copy_from_slice(bytes);
-                self.inline.len += bytes.len() as u8;
+                *len += bytes.len() as u8;
             }
             (None, None) => {
                 self.overflow = Some(Sha256::new().chain_update(self.inline.as_bytes()).chain_update(bytes));
@@ -183,10 +200,10 @@ impl KeyWriter {
         match self.overflow {
             Some(digest) => {
                 let mut key = KeyBytes::short(u64::from(DIGEST), 0, 33);
-                key.bytes[1..33].copy_from_slice(&digest.finalize());
+                key.parts_mut().0[1..33].copy_from_slice(&digest.finalize());
                 key
             }
-            None if self.inline.len == 0 => KeyBytes::UNIT,
+            None if self.inline.len() == 0 => KeyBytes::UNIT,
             None => self.inline,
         }
     }

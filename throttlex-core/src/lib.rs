@@ -50,7 +50,7 @@ pub mod testkit;
 
 #[cfg(feature = "stores")]
 #[doc(hidden)]
-pub use memory::{EvictionListener, SpinGuard, SpinLock};
+pub use memory::{EvictionListener, Lane, SpinGuard, SpinLock};
 #[cfg(feature = "stores")]
 pub use {
     async_trait::async_trait,

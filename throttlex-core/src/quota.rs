@@ -150,7 +150,7 @@ impl Quota {
     /// Undoes [`to_words`](Self::to_words). Checks nothing, so it is not for stored bytes.
     #[doc(hidden)]
     #[inline]
-    pub fn from_words([count, capacity, shape]: [u64; 3]) -> Self {
+    pub const fn from_words([count, capacity, shape]: [u64; 3]) -> Self {
         Self { count, capacity, shape }
     }
 }

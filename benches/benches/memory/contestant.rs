@@ -32,7 +32,9 @@ impl Bucket {
     }
 
     pub fn quota(self) -> Quota {
-        Quota::with_period(self.period / self.count).unwrap().allow_burst(NonZeroU32::new(self.burst).unwrap())
+        Quota::with_period(self.period / self.count)
+            .unwrap()
+            .allow_burst(NonZeroU32::new(self.burst).unwrap())
     }
 }
 
@@ -71,9 +73,12 @@ pub fn governor(bucket: Bucket) -> Pass {
 }
 
 pub fn governor_ahash(bucket: Bucket) -> Pass {
-    let limiter =
-        RateLimiter::dashmap_with_clock_and_hasher(bucket.quota(), DefaultClock::default(), ahash::RandomState::new())
-            .with_middleware::<StateInformationMiddleware>();
+    let limiter = RateLimiter::dashmap_with_clock_and_hasher(
+        bucket.quota(),
+        DefaultClock::default(),
+        ahash::RandomState::new(),
+    )
+    .with_middleware::<StateInformationMiddleware>();
     each(move |key| limiter.check_key(key).ok().map(|state| state.remaining_burst_capacity().into()))
 }
 
@@ -82,7 +87,8 @@ pub fn throttlecrab(Bucket { count, period, burst }: Bucket) -> Pass {
     let limiter = Mutex::new(throttlecrab::RateLimiter::new(throttlecrab::AdaptiveStore::new()));
     each(move |key| {
         let (period, now) = (period.as_secs() as i64, SystemTime::now());
-        let (allowed, state) = limiter.lock().unwrap().rate_limit(key, burst.into(), count.into(), period, 1, now).unwrap();
+        let (allowed, state) =
+            limiter.lock().unwrap().rate_limit(key, burst.into(), count.into(), period, 1, now).unwrap();
         allowed.then_some(state.remaining as u64)
     })
 }

@@ -24,19 +24,25 @@ pub fn beside_governor() {
         ("Slowest insert, µs", |fill| fill.slowest / 1e3),
     ];
     for (name, figure) in figures {
-        let [ours, peer] = fills.each_ref().map(|fills| median(&mut fills.iter().map(figure).collect::<Vec<_>>()));
+        let [ours, peer] =
+            fills.each_ref().map(|fills| median(&mut fills.iter().map(figure).collect::<Vec<_>>()));
         row(&[name.to_owned(), format!("{ours:.0}"), format!("{peer:.0}"), format!("{:.1}x", peer / ours)]);
     }
 }
 
 pub fn at_scale() {
-    let limiter = || blocking(Limiter::builder(Bucket::ADMITTING.limit()).memory_budget(2 << 30).build().unwrap());
+    let limiter =
+        || blocking(Limiter::builder(Bucket::ADMITTING.limit()).memory_budget(2 << 30).build().unwrap());
     table("Scale, with a budget of 2 GiB", &["Keys", "Bytes a key", "ns a check"]);
     for count in [MILLION, 10 * MILLION] {
         let keys = keys(count);
         let (fill, pass) = fill(&keys, limiter);
         let mut times: Vec<f64> = (0..3).map(|_| timed(&pass, &keys, 1, 1).0).collect();
-        row(&[format!("{}M", count / MILLION), format!("{:.0}", fill.bytes), format!("{:.0}", median(&mut times))]);
+        row(&[
+            format!("{}M", count / MILLION),
+            format!("{:.0}", fill.bytes),
+            format!("{:.0}", median(&mut times)),
+        ]);
     }
 }
 

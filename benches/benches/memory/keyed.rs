@@ -22,13 +22,17 @@ pub fn large() {
 /// Admissions run from each key's second request to its last, so they include the growth of its log.
 pub fn sliding() {
     let keys = keys(SMALL);
-    table("Sliding windows, 8,192 keys (ns a check)", &["Work", "`.await`", "`.blocking()`", "governor's bucket", "Ratio"]);
+    table(
+        "Sliding windows, 8,192 keys (ns a check)",
+        &["Work", "`.await`", "`.blocking()`", "governor's bucket", "Ratio"],
+    );
     for count in [10, 100] {
         let period = Duration::from_secs(60);
         let limiter = || Limiter::new(Limit::sliding(count.into(), period)).unwrap();
         let mut times: [[Vec<f64>; 3]; 2] = Default::default();
         for _ in 0..11 {
-            let passes = [awaited(limiter()), blocking(limiter()), governor(Bucket { count, period, burst: count })];
+            let passes =
+                [awaited(limiter()), blocking(limiter()), governor(Bucket { count, period, burst: count })];
             for (column, pass) in passes.iter().enumerate() {
                 let rest = count as usize - 1;
                 assert_eq!(pass(&keys), SMALL);
@@ -65,11 +69,18 @@ pub fn others() {
 
 fn buckets(count: usize, passes: usize, rounds: usize) {
     let keys = keys(count);
-    let columns = ["Work", "`.await`", "`.blocking()`", "governor", "governor, ahash", "throttlecrab", "Ratio"];
+    let columns =
+        ["Work", "`.await`", "`.blocking()`", "governor", "governor, ahash", "throttlecrab", "Ratio"];
     table(&format!("Token buckets, {count} keys (ns a check, over all threads)"), &columns);
     for (outcome, bucket) in [("admitted", Bucket::ADMITTING), ("denied", Bucket::DENYING)] {
         let limiter = || Limiter::new(bucket.limit()).unwrap();
-        let contestants = [awaited(limiter()), blocking(limiter()), governor(bucket), governor_ahash(bucket), throttlecrab(bucket)];
+        let contestants = [
+            awaited(limiter()),
+            blocking(limiter()),
+            governor(bucket),
+            governor_ahash(bucket),
+            throttlecrab(bucket),
+        ];
         contestants.iter().for_each(|pass| assert_eq!(pass(&keys), count));
         for threads in [1, 2] {
             let mut times: [Vec<f64>; 5] = Default::default();
@@ -77,7 +88,10 @@ fn buckets(count: usize, passes: usize, rounds: usize) {
                 for (column, (pass, times)) in contestants.iter().zip(&mut times).enumerate() {
                     let (time, admitted) = timed(pass, &keys, passes, threads);
                     // throttlecrab keeps nothing for a burst of 1, so it is timed as it behaves.
-                    assert!(column == 4 || admitted == if bucket.burst > 1 { threads * passes * count } else { 0 });
+                    assert!(
+                        column == 4
+                            || admitted == if bucket.burst > 1 { threads * passes * count } else { 0 }
+                    );
                     times.push(time);
                 }
             }
@@ -110,7 +124,9 @@ pub fn timed(pass: &Pass, keys: &[String], passes: usize, threads: usize) -> (f6
 
 /// The first two columns are ThrottleX and the third is governor. Ratios are taken within each round.
 fn print(work: String, times: &mut [Vec<f64>]) {
-    let ratio = |ours: &[f64]| median(&mut ours.iter().zip(&times[2]).map(|(ours, peer)| peer / ours).collect::<Vec<_>>());
+    let ratio = |ours: &[f64]| {
+        median(&mut ours.iter().zip(&times[2]).map(|(ours, peer)| peer / ours).collect::<Vec<_>>())
+    };
     let ratios = format!("{:.2}x, {:.2}x", ratio(&times[0]), ratio(&times[1]));
     let medians = times.iter_mut().map(|times| format!("{:.1}", median(times)));
     row(&[work].into_iter().chain(medians).chain([ratios]).collect::<Vec<_>>());

@@ -42,7 +42,12 @@ fn compare(work: &str, expected: usize, ours: impl Fn() -> usize, peer: impl Fn(
     let time = |run: &dyn Fn() -> usize| nanos_each(CALLS, || assert_eq!(run(), expected));
     let (mut ours, mut peer): (Vec<f64>, Vec<f64>) = (0..31).map(|_| (time(&ours), time(&peer))).unzip();
     let ratio = median(&mut ours.iter().zip(&peer).map(|(ours, peer)| ours / peer).collect::<Vec<_>>());
-    row(&[work.to_owned(), format!("{:.1}", median(&mut ours)), format!("{:.1}", median(&mut peer)), format!("{ratio:.2}")]);
+    row(&[
+        work.to_owned(),
+        format!("{:.1}", median(&mut ours)),
+        format!("{:.1}", median(&mut peer)),
+        format!("{ratio:.2}"),
+    ]);
 }
 
 #[inline(never)]

@@ -9,7 +9,10 @@ use throttlex_benches::{row, table};
 const CALLS: usize = 2_000;
 
 pub fn run() {
-    table("Waiters on `1000/s burst 100`, after the burst", &["Waiters", "Calls a second", "Share of the rate"]);
+    table(
+        "Waiters on `1000/s burst 100`, after the burst",
+        &["Waiters", "Calls a second", "Share of the rate"],
+    );
     for waiters in [1, 200] {
         let limiter = Limiter::new("1000/s burst 100").unwrap();
         let waiter = || async {

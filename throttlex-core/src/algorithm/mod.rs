@@ -7,12 +7,16 @@ mod bucket;
 mod calendar;
 mod concurrent;
 mod fixed;
+#[cfg(feature = "stores")]
+mod narrow;
 mod sliding;
 mod usage;
 
 pub use bucket::Bucket;
 pub use concurrent::{Slot, Slots};
 pub use fixed::Window;
+#[cfg(feature = "stores")]
+pub(crate) use narrow::{Level, Narrow};
 pub use sliding::Log;
 pub use usage::Usage;
 

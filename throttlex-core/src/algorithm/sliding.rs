@@ -20,6 +20,17 @@ pub struct Log {
     /// The running total before the first entry. Totals wrap, and only their differences matter.
     before: u64,
     entries: VecDeque<Entry>,
+    ends: Ends,
+}
+
+/// A copy of what most questions need of the entries, which are seldom in the processor's cache.
+#[derive(Clone, Copy, Debug, Default)]
+struct Ends {
+    /// When the first entry expires, and when the last does. 0 if there are none.
+    oldest: Micros,
+    newest: Micros,
+    /// The running total after the last.
+    total: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +46,9 @@ impl Log {
             *total = total.wrapping_add(cost);
             Some(Entry { expires, total: *total })
         });
-        Self { at, before: 0, entries: running.collect() }
+        let mut log = Self { at, before: 0, entries: running.collect(), ends: Ends::default() };
+        log.note_ends();
+        log
     }
 
     /// The `(expires, cost)` entries, oldest first.
@@ -47,25 +60,29 @@ impl Log {
     /// What is in use at `now`.
     #[inline(always)]
     pub fn used_at(&self, now: Micros) -> u64 {
-        self.total_before(self.entries.len()).wrapping_sub(self.total_before(self.expired(now)))
+        self.ends.total.wrapping_sub(self.total_before(self.expired(now)))
     }
 
     /// Whether `cost`, which is within the quota's capacity, fits at `now`.
     #[inline(always)]
     pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
         let room = quota.count() - cost;
-        if self.used_at(now) <= room {
+        let used = self.used_at(now);
+        if used <= room {
             return Fit::Now;
         }
-        let total = self.total_before(self.entries.len());
-        let last_to_go = self.count_while(|entry| total.wrapping_sub(entry.total) > room);
+        // Every entry holds at least 1.
+        if used == room + 1 && now < self.ends.oldest {
+            return Fit::After(self.ends.oldest - now);
+        }
+        let last_to_go = self.count_while(|entry| self.ends.total.wrapping_sub(entry.total) > room);
         Fit::After(self.entries[last_to_go].expires - now)
     }
 
     /// What is left at `now`.
     #[inline(always)]
     pub fn standing(&self, quota: &Quota, now: Micros) -> Standing {
-        let reset_after = self.entries.back().map_or(0, |newest| newest.expires.saturating_sub(now));
+        let reset_after = self.ends.newest.saturating_sub(now);
         Standing { remaining: quota.count().saturating_sub(self.used_at(now)), reset_after }
     }
 
@@ -73,11 +90,10 @@ impl Log {
     #[inline(always)]
     pub fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
         self.at = self.at.max(now);
-        while let Some(oldest) = self.entries.front().filter(|oldest| oldest.expires <= self.at) {
-            self.before = oldest.total;
-            self.entries.pop_front();
+        if self.ends.oldest <= self.at {
+            self.forget_expired();
         }
-        let total = self.total_before(self.entries.len());
+        let total = self.ends.total;
         let amount = amount.min(MAX_USED.saturating_sub(total.wrapping_sub(self.before)));
         if amount == 0 {
             return;
@@ -85,18 +101,18 @@ impl Log {
         let entry = Entry { expires: self.at + quota.period(), total: total.wrapping_add(amount) };
         // Debt can put more entries in a log than its count would.
         let coarse = quota.count() > EXACT || self.entries.len() as u64 > EXACT;
-        let cell = |entry: &Entry| {
-            if coarse { entry.expires / quota.period().div_ceil(EXACT) } else { entry.expires }
-        };
-        match self.entries.back_mut() {
-            Some(newest) if cell(newest) == cell(&entry) => *newest = entry,
-            _ => {
-                if !self.has_room(now) {
-                    self.grow(quota);
-                }
-                self.entries.push_back(entry);
-            }
+        let cell = |expires: Micros| if coarse { expires / quota.period().div_ceil(EXACT) } else { expires };
+        if cell(self.ends.newest) == cell(entry.expires) {
+            self.entries.pop_back();
         }
+        if self.entries.is_empty() {
+            self.ends.oldest = entry.expires;
+        }
+        if self.entries.len() == self.entries.capacity() {
+            self.grow(quota);
+        }
+        self.entries.push_back(entry);
+        (self.ends.newest, self.ends.total) = (entry.expires, entry.total);
     }
 
     /// Takes up to `amount` from the entry that was charged at `since`, unless that charge has expired.
@@ -111,6 +127,7 @@ impl Log {
         if amount >= cost {
             self.entries.remove(index);
         }
+        self.note_ends();
     }
 
     /// Moves the log back to `now`, which is before `at`.
@@ -119,13 +136,13 @@ impl Log {
             entry.expires = entry.expires.saturating_sub(self.at - now);
         }
         self.at = now;
+        self.note_ends();
     }
 
     /// Whether a charge at `now` is sure to need no more memory.
     #[inline(always)]
     pub fn has_room(&self, now: Micros) -> bool {
-        self.entries.len() < self.entries.capacity()
-            || self.entries.front().is_some_and(|oldest| oldest.expires <= now)
+        self.entries.len() < self.entries.capacity() || !self.entries.is_empty() && self.ends.oldest <= now
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
@@ -136,13 +153,28 @@ impl Log {
     #[cold]
     fn grow(&mut self, quota: &Quota) {
         let (len, most) = (self.entries.len(), quota.count().min(EXACT + 2) as usize);
-        let capacity = if len < most { (4 * len).max(4).min(most) } else { 2 * len + 1 };
+        let capacity =
+            if len < most { (4 * len).max(if most <= 16 { 16 } else { 8 }).min(most) } else { 2 * len + 1 };
         self.entries.reserve_exact(capacity - len);
     }
 
     #[inline(always)]
     fn expired(&self, now: Micros) -> usize {
-        self.count_while(|entry| entry.expires <= now)
+        if now < self.ends.oldest { 0 } else { self.count_while(|entry| entry.expires <= now) }
+    }
+
+    fn forget_expired(&mut self) {
+        while let Some(oldest) = self.entries.front().filter(|oldest| oldest.expires <= self.at) {
+            self.before = oldest.total;
+            self.entries.pop_front();
+        }
+        self.note_ends();
+    }
+
+    fn note_ends(&mut self) {
+        let expires = |entry: Option<&Entry>| entry.map_or(0, |entry| entry.expires);
+        let (oldest, newest) = (expires(self.entries.front()), expires(self.entries.back()));
+        self.ends = Ends { oldest, newest, total: self.total_before(self.entries.len()) };
     }
 
     /// How many of the oldest entries `holds` is true of. Mostly none.

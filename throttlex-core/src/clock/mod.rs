@@ -58,6 +58,11 @@ impl AnyClock {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn is_system(&self) -> bool {
+        self.0.is_none()
+    }
+
     fn get(&self) -> &dyn Clock {
         self.0.as_deref().unwrap_or(&SystemClock)
     }

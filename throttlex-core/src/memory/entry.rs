@@ -4,8 +4,9 @@ use std::num::NonZeroU64;
 
 use smallvec::smallvec;
 
-use super::shapes::Shapes;
-use crate::algorithm::{Bucket, Fit, Standing, Usage, Window};
+use super::prefetch::prefetch;
+use super::shapes::{LENT, Shapes};
+use crate::algorithm::{Bucket, Fit, Level, Narrow, Standing, Usage, Window};
 use crate::ban::Bans;
 use crate::limit::Algorithm;
 use crate::quota::Quota;
@@ -51,10 +52,19 @@ impl State {
         Some(Self::Packed { head, used })
     }
 
+    /// Starts to load all of a full record.
+    #[inline(always)]
+    pub(super) fn prefetch(&self) {
+        if let Self::Full(record) = self {
+            let start = std::ptr::from_ref::<Record>(record).addr();
+            [0, 64, size_of::<Record>() - 1].into_iter().for_each(|offset| prefetch(start + offset));
+        }
+    }
+
     /// Lends the state as a record.
     pub(super) fn view<R>(&self, shapes: &Shapes, look: impl FnOnce(&Record) -> R) -> R {
         match self {
-            Self::Packed { head, used } => look(&unpack(*head, *used, shapes)),
+            Self::Packed { head, used } => look(&unpack(*head, *used, shapes, false)),
             Self::Full(record) => look(record),
         }
     }
@@ -64,7 +74,7 @@ impl State {
     pub(super) fn update<R>(&mut self, shapes: &Shapes, change: impl FnOnce(&mut Record) -> R) -> R {
         match self {
             Self::Packed { head, used } => {
-                let mut record = unpack(*head, *used, shapes);
+                let mut record = unpack(*head, *used, shapes, true);
                 let result = change(&mut record);
                 *self = Self::pack(&record, shapes).unwrap_or_else(|| Self::Full(Box::new(record)));
                 result
@@ -117,6 +127,38 @@ impl State {
         Some((fit, bucket.standing(quota, now)))
     }
 
+    /// As [`check`](Self::check), for a packed bucket under the quota that has this `number`.
+    #[inline(always)]
+    pub(super) fn check_narrow(
+        &mut self,
+        narrow: &Narrow,
+        number: u8,
+        now: Micros,
+        cost: u64,
+    ) -> Option<Level> {
+        let Self::Packed { head, used } = self else { return None };
+        let at = head.get() >> 8;
+        if head.get() as u8 != number || at > now || now >= 1 << 56 {
+            return None;
+        }
+        let level = narrow.check(used.saturating_sub(narrow.drained(now - at)), cost);
+        if level.excess == 0 {
+            (*head, *used) = (NonZeroU64::new(now << 8 | u64::from(number))?, level.used);
+        }
+        Some(level)
+    }
+
+    /// Lends a packed bucket under the quota that has this `number` to the keyless word, if it can.
+    pub(super) fn lend(&mut self, shapes: &Shapes, narrow: &Narrow, number: u8, origin: Micros) {
+        if let Self::Packed { head, used } = self
+            && let Some(quota) = shapes.get(number).filter(|_| head.get() as u8 == number)
+            && let bucket = (Bucket { at: head.get() >> 8, used: u128::from(*used), peak: 0 })
+            && shapes.keyless.lend(narrow, origin, &bucket, quota)
+        {
+            *head |= u64::from(LENT);
+        }
+    }
+
     /// Whether charging the part could take more memory.
     pub(super) fn may_grow(&self, shapes: &Shapes, part: &Part, mode: Mode, now: Micros) -> bool {
         let holds = matches!(mode, Mode::Hold { .. });
@@ -135,16 +177,17 @@ impl State {
     /// Whether it is spent and has lain for a second. A key that is well within its limit is spent most of
     /// the time, and forgetting it between its requests would only make work.
     pub(super) fn is_stale(&self, shapes: &Shapes, now: Micros) -> bool {
-        self.view(shapes, |record| {
-            record.tallies.iter().all(|tally| tally.usage.at() + SECOND <= now) && record.is_spent(now)
-        })
+        !self.is_lent()
+            && self.view(shapes, |record| {
+                record.tallies.iter().all(|tally| tally.usage.at() + SECOND <= now) && record.is_spent(now)
+            })
     }
 
     /// How many sixteenths of its fullest limit the key has used, rounded up. `None` if it must not be
     /// evicted: it has used over half, is banned, or holds slots.
     pub(super) fn eviction_rank(&self, shapes: &Shapes, now: Micros) -> Option<usize> {
         self.view(shapes, |record| {
-            if record.bans.as_ref().is_some_and(|bans| bans.left(now) > 0) {
+            if self.is_lent() || record.bans.as_ref().is_some_and(|bans| bans.left(now) > 0) {
                 return None;
             }
             record.tallies.iter().try_fold(0, |rank: usize, Tally { quota, usage, .. }| {
@@ -166,20 +209,29 @@ impl State {
             + block(usize::from(record.bans.is_some()) * size_of::<Bans>())
             + record.tallies.iter().map(|tally| block(tally.usage.heap_bytes())).sum::<usize>()
     }
+
+    /// Lent state changes without the shard's lock, so nothing may remove it.
+    fn is_lent(&self) -> bool {
+        matches!(self, Self::Packed { head, .. } if head.get() as u8 == LENT)
+    }
 }
 
+/// State that is lent must be `recalled` before it is changed.
 #[inline]
-fn unpack(head: NonZeroU64, used: u64, shapes: &Shapes) -> Record {
-    let Some(&quota) = shapes.get(head.get() as u8) else { return Record::default() };
+fn unpack(head: NonZeroU64, used: u64, shapes: &Shapes, recalled: bool) -> Record {
     let at = head.get() >> 8;
-    let usage = match quota.algorithm() {
-        Algorithm::Fixed => Usage::Window(Window { at, used }),
-        _ => Usage::Bucket(Bucket { at, used: u128::from(used), peak: 0 }),
+    let (quota, usage) = match shapes.get(head.get() as u8) {
+        Some(&quota) if quota.algorithm() == Algorithm::Fixed => (quota, Usage::Window(Window { at, used })),
+        Some(&quota) => (quota, Usage::Bucket(Bucket { at, used: u128::from(used), peak: 0 })),
+        None => match shapes.keyless.read(recalled) {
+            Some((quota, bucket)) => (quota, Usage::Bucket(bucket)),
+            None => return Record::default(),
+        },
     };
     Record { tallies: smallvec![Tally { quota, cost_name: None, epoch: 0, usage }], bans: None }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn check_record(record: &mut Record, quota: &Quota, now: Micros, cost: u64) -> Option<(Fit, Standing)> {
     let tally = record.tallies.iter_mut().find(|tally| tally.quota == *quota && tally.cost_name.is_none())?;
     if record.bans.is_some() || tally.usage.at() > now + STANDSTILL {

@@ -13,13 +13,14 @@ impl Scope {
     pub fn mask(&self, key: &KeyBytes) -> [u64; 2] {
         let salt = self.salt();
         match key.as_words() {
-            Some([low, high]) => [low ^ salt[0], high ^ salt[1]],
-            None => digest(salt, key),
+            // Two kinds of operation, so that the compiler makes no slow vector of them.
+            Some([low, high]) => [low ^ salt[0], high.wrapping_add(salt[1])],
+            None => digest(salt, key).into(),
         }
     }
 }
 
-fn digest(salt: [u64; 2], key: &KeyBytes) -> [u64; 2] {
+fn digest(salt: [u64; 2], key: &KeyBytes) -> (u64, u64) {
     let digest = SipHasher13::new_with_keys(salt[0], salt[1]).hash(key.as_bytes());
-    [digest.h1, digest.h2]
+    (digest.h1, digest.h2)
 }

@@ -1,13 +1,17 @@
 //! The in-process store.
 
 mod entry;
+mod keyless;
+mod lane;
 mod lock;
 mod locks;
 mod mask;
+mod prefetch;
 mod shapes;
 mod shard;
 mod store;
 mod sweep;
 
+pub use lane::Lane;
 pub use lock::{SpinGuard, SpinLock};
 pub use store::{EvictionListener, MemoryStats, MemoryStore};

@@ -4,9 +4,12 @@ use ahash::RandomState;
 use hashbrown::HashTable;
 
 use super::entry::{Entry, Id, State};
+use super::prefetch::Hint;
 use super::shapes::Shapes;
 use crate::record::Record;
 use crate::time::{Micros, SECOND};
+
+pub(super) const MOST_SHARDS: usize = 64;
 
 /// What the shards of a store have in common.
 pub(super) struct Common {
@@ -15,11 +18,15 @@ pub(super) struct Common {
     /// what one more request can take.
     pub(super) budget: usize,
     pub(super) shapes: Shapes,
+    /// One for each shard.
+    pub(super) hints: [Hint; MOST_SHARDS],
 }
 
 #[derive(Default)]
 pub(super) struct Shard {
     pub(super) table: HashTable<Entry>,
+    /// Which of the store's shards it is.
+    index: usize,
     /// The bytes of the full records.
     heap: usize,
     /// When it last looked for room in vain, and how many more keys it refuses before it looks again.
@@ -36,6 +43,10 @@ impl Common {
 }
 
 impl Shard {
+    pub(super) fn new(index: usize) -> Self {
+        Self { index, ..Self::default() }
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.table.allocation_size() + self.heap
     }
@@ -157,6 +168,7 @@ impl Shard {
         for entry in std::mem::replace(&mut self.table, HashTable::with_capacity(capacity)) {
             self.table.insert_unique(common.hash(entry.id), entry, |entry| common.hash(entry.id));
         }
+        common.hints[self.index].note(&self.table);
     }
 }
 

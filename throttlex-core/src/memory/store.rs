@@ -8,22 +8,24 @@ use std::sync::{Arc, OnceLock, Weak};
 use ahash::RandomState;
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use smallvec::smallvec;
 
+use super::entry::State;
 use super::lock::SpinLock;
 use super::locks::{Address, Locks};
+use super::prefetch::Hint;
 use super::shapes::Shapes;
-use super::shard::{Common, Shard};
+use super::shard::{Common, MOST_SHARDS, Shard};
 use super::sweep::Sweep;
 use crate::algorithm::{Fit, Standing};
 use crate::amendment::{Action, Amendment};
 use crate::clock::{AnyClock, Clock, SystemClock};
 use crate::key_bytes::KeyBytes;
 use crate::quota::Quota;
-use crate::request::{Charges, Few, Mode, Part, Receipt, Scope, Verdict};
+use crate::request::{Charge, Charges, Few, Mode, Part, Receipt, Scope, Verdict};
 use crate::store::{Store, StoreError};
 use crate::time::Micros;
 
-const MOST_SHARDS: usize = 64;
 const LEAST_SHARD_BYTES: usize = 256 << 10;
 /// The most that one charge allocates, which is a full sliding log.
 const MOST_GROWTH: usize = 32 << 10;
@@ -79,12 +81,13 @@ impl MemoryStore {
         // Calibrates the clock now rather than in the first check.
         SystemClock.now();
         Self(Arc::new(Inner {
-            shards: (0..shards).map(|_| SpinLock::default()).collect(),
+            shards: (0..shards).map(|index| SpinLock::new(Shard::new(index))).collect(),
             clock: OnceLock::new(),
             common: Common {
                 hasher: RandomState::new(),
                 budget: share - MOST_GROWTH.min(share / 4),
                 shapes: Shapes::new(),
+                hints: std::array::from_fn(|_| Hint::default()),
             },
             sweep: Sweep::default(),
             evictions: AtomicU64::new(0),
@@ -118,26 +121,67 @@ impl MemoryStore {
         listeners.push(listener);
     }
 
-    /// The short way to check one rate limit with no cost name, for a key that the store knows and that is
-    /// not banned. `None` means that nothing was done, and [`decide_here`](Self::decide_here) has to.
+    /// The short way to check one rate limit with no cost name. `None` means that nothing was charged, as
+    /// the key is banned, the cost can never fit or there is no room.
     #[doc(hidden)]
     #[inline(always)]
     pub fn check(&self, scope: &Scope, key: &KeyBytes, quota: &Quota, cost: u64) -> Option<(Fit, Standing)> {
         if cost.wrapping_sub(1) >= quota.capacity() {
             return None;
         }
+        self.known(scope, key, |state, now| state.check(self.shapes(), quota, now, cost))
+            .or_else(|| self.check_in_full(scope, key, quota, cost))
+    }
+
+    /// For a new key, or state that has to grow or change.
+    #[inline(never)]
+    fn check_in_full(
+        &self,
+        scope: &Scope,
+        key: &KeyBytes,
+        quota: &Quota,
+        cost: u64,
+    ) -> Option<(Fit, Standing)> {
+        let part =
+            Part { scope: *scope, key: *key, ban: None, charges: smallvec![Charge::new(*quota, cost)] };
+        let verdict = self.decide_here(Mode::Check, &[part]).ok()?;
+        let ruling = verdict.first().filter(|ruling| ruling.banned_for == 0)?;
+        ruling.outcomes.first().map(|outcome| (outcome.fit, outcome.standing))
+    }
+
+    /// Lends a known key's state to `work`, which must not change how much memory it takes.
+    #[inline(always)]
+    pub(super) fn known<R>(
+        &self,
+        scope: &Scope,
+        key: &KeyBytes,
+        work: impl FnOnce(&mut State, Micros) -> Option<R>,
+    ) -> Option<R> {
         let inner = &*self.0;
         let Address { id, hash, shard } = inner.address(scope, key);
-        // Read outside the lock. A reading that is a little old finds time standing still.
-        let now = inner.now();
-        inner.sweep(now);
         let mut shard = inner.shards[shard].lock();
-        shard.table.find_mut(hash, |entry| entry.id == id)?.state.check(
-            &inner.common.shapes,
-            quota,
-            now,
-            cost,
-        )
+        let entry = shard.table.find_mut(hash, |entry| entry.id[0] == id[0] && entry.id[1] == id[1])?;
+        entry.state.prefetch();
+        // Read here, the clock takes its time while the entry is on its way from memory.
+        let now = inner.now();
+        let answer = work(&mut entry.state, now);
+        drop(shard);
+        inner.sweep(now);
+        answer
+    }
+
+    #[inline(always)]
+    pub(super) fn shapes(&self) -> &Shapes {
+        &self.0.common.shapes
+    }
+
+    #[inline(always)]
+    pub(super) fn sweep(&self, now: Micros) {
+        self.0.sweep(now);
+    }
+
+    pub(super) fn never_steps_back(&self) -> bool {
+        self.0.clock.get().is_some_and(AnyClock::is_system)
     }
 
     /// As [`Store::decide`], with no future.
@@ -173,7 +217,10 @@ impl MemoryStore {
 impl Inner {
     #[inline(always)]
     fn now(&self) -> Micros {
-        self.clock.get().map_or_else(|| SystemClock.now(), Clock::now)
+        match self.clock.get() {
+            Some(clock) if !clock.is_system() => clock.now(),
+            _ => SystemClock.now(),
+        }
     }
 
     #[inline(always)]
@@ -181,7 +228,9 @@ impl Inner {
         let id = scope.mask(key);
         let hash = self.common.hash(id);
         // The table uses the lowest and the highest bits.
-        Address { id, hash, shard: (hash >> 40) as usize & (self.shards.len() - 1) }
+        let shard = (hash >> 40) as usize & (self.shards.len() - 1);
+        self.common.hints[shard % MOST_SHARDS].prefetch(hash);
+        Address { id, hash, shard }
     }
 
     #[inline(always)]

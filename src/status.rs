@@ -1,0 +1,155 @@
+//! Where a key stands under each limit of a decision.
+
+use std::fmt;
+use std::time::Duration;
+
+use throttlex_core::{Cost, Limit, Micros, Name, Quota, Standing};
+
+/// Where a key stands under one limit, right after a decision.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LimitStatus {
+    quota: Quota,
+    remaining: u64,
+    /// Microseconds, below the two flags. Packed, so that a `Denied` is small enough to be an error.
+    reset: u64,
+    /// `None` marks an unused place in [`Statuses`].
+    rule: Option<Name>,
+    cost_name: Option<Name>,
+}
+
+/// The statuses of one decision, up to two of them inline.
+///
+/// Unlike a small vector it is read without a pointer, so the compiler can keep a decision in registers and
+/// leave out whatever the caller does not look at. That halves the time of a check.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Statuses {
+    inline: [LimitStatus; 2],
+    /// All of them, once there are more than two.
+    #[allow(clippy::box_collection, reason = "one word keeps `Denied` small")]
+    spilled: Option<Box<Vec<LimitStatus>>>,
+}
+
+impl LimitStatus {
+    const DECIDING: u64 = 1 << 63;
+    const EXCEEDED: u64 = 1 << 62;
+    const BLANK: Self =
+        Self { quota: Quota::from_words([0; 3]), remaining: 0, reset: 0, rule: None, cost_name: None };
+
+    /// The rule that has the limit.
+    pub fn rule(&self) -> &'static str {
+        self.rule.map_or("", Name::as_str)
+    }
+
+    /// The limit as it was enforced: with its adapted count, or as this process's share in an outage.
+    pub fn limit(&self) -> Limit {
+        let mut limit = self.quota.limit();
+        limit.cost = self.cost_name.map_or(limit.cost, Cost::Named);
+        limit
+    }
+
+    /// The largest cost that it would pass.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
+    /// The time until nothing of it is used. Zero if nothing is, and for a concurrency limit.
+    #[inline]
+    pub fn reset_after(&self) -> Duration {
+        Duration::from_micros(self.reset & (Self::EXCEEDED - 1))
+    }
+
+    /// Whether the request did not fit it.
+    pub fn exceeded(&self) -> bool {
+        self.reset & Self::EXCEEDED != 0
+    }
+
+    /// Whether the answer's `rule` and `reset_after` are this limit's. On an admission that is the limit
+    /// with the least remaining, and on a denial the one that gives the reason. Ties go to the first.
+    #[inline]
+    pub fn is_deciding(&self) -> bool {
+        self.reset & Self::DECIDING != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn new(rule: Name, quota: Quota, cost_name: Option<Name>, left: Standing, fits: bool) -> Self {
+        let reset = left.reset_after & (Self::EXCEEDED - 1) | if fits { 0 } else { Self::EXCEEDED };
+        Self { quota, remaining: left.remaining, reset, rule: Some(rule), cost_name }
+    }
+
+    #[inline(always)]
+    pub(crate) fn deciding(self) -> Self {
+        Self { reset: self.reset | Self::DECIDING, ..self }
+    }
+
+    pub(crate) fn aged(self, elapsed: Micros) -> Self {
+        Self { reset: self.reset - elapsed.min(self.reset & (Self::EXCEEDED - 1)), ..self }
+    }
+}
+
+impl Statuses {
+    #[inline(always)]
+    pub(crate) fn one(status: LimitStatus) -> Self {
+        Self { inline: [status, LimitStatus::BLANK], spilled: None }
+    }
+
+    pub(crate) fn push(&mut self, status: LimitStatus) {
+        match self.inline.iter_mut().find(|place| place.rule.is_none()) {
+            Some(place) => *place = status,
+            None => self.spilled.get_or_insert_with(|| Box::new(self.inline.to_vec())).push(status),
+        }
+    }
+
+    pub(crate) fn mark_deciding(&mut self, index: usize) {
+        let status = &mut self.spilled.as_deref_mut().map_or(&mut self.inline[..], |all| all)[index];
+        *status = status.deciding();
+    }
+
+    pub(crate) fn as_slice(&self) -> &[LimitStatus] {
+        let inline = self.inline.iter().filter(|status| status.rule.is_some()).count();
+        self.spilled.as_deref().map_or(&self.inline[..inline], |all| all)
+    }
+
+    #[inline(always)]
+    pub(crate) fn least_remaining(&self) -> Option<u64> {
+        let [first, second] = &self.inline;
+        match &self.spilled {
+            Some(all) => all.iter().map(LimitStatus::remaining).min(),
+            None if second.rule.is_none() => first.rule.map(|_| first.remaining),
+            None => Some(first.remaining.min(second.remaining)),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn deciding_reset(&self) -> Duration {
+        let [first, second] = &self.inline;
+        match &self.spilled {
+            Some(all) => all
+                .iter()
+                .find(|status| status.is_deciding())
+                .map_or(Duration::ZERO, LimitStatus::reset_after),
+            None if first.is_deciding() => first.reset_after(),
+            None if second.is_deciding() => second.reset_after(),
+            None => Duration::ZERO,
+        }
+    }
+}
+
+impl Default for Statuses {
+    #[inline]
+    fn default() -> Self {
+        Self::one(LimitStatus::BLANK)
+    }
+}
+
+impl fmt::Debug for LimitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LimitStatus")
+            .field("rule", &self.rule())
+            .field("limit", &format_args!("{}", self.limit()))
+            .field("remaining", &self.remaining)
+            .field("reset_after", &self.reset_after())
+            .field("exceeded", &self.exceeded())
+            .finish()
+    }
+}
