@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use throttlex_core::time::micros;
-use throttlex_core::{Action, BreakerSettings, Key, KeyBytes, Lane, Name, Quota, StoreError};
+use throttlex_core::{Action, BreakerSettings, Key, KeyBytes, Lane, Level, Name, Quota, StoreError};
 use throttlex_policy::{Error, Limits, Terms};
 
 use crate::builder::{Builder, completed};
@@ -235,6 +235,12 @@ impl ByKey<'_> {
     fn has_first_limits(&self) -> bool {
         self.limits.is_none() && !self.limiter.current.changed.load(SeqCst)
     }
+
+    /// Works the decision out again, so that a check which is not reported needs only what its caller reads.
+    #[inline(never)]
+    fn report(&self, lane: &Lane, level: Level) {
+        self.limiter.rule.decide(&self.key, (*lane.quota(), lane.answer(level), false), false);
+    }
 }
 
 impl Subject for ByKey<'_> {
@@ -246,11 +252,12 @@ impl Subject for ByKey<'_> {
     #[inline(always)]
     fn check(&self, cost: u64, waits: bool) -> Option<Brief> {
         let lane = self.limiter.lane.as_ref().filter(|_| self.has_first_limits())?;
-        self.limiter.rule.decide(
-            &self.key,
-            (*lane.quota(), lane.check_bucket(&self.key, cost)?, false),
-            waits,
-        )
+        let (rule, level) = (&self.limiter.rule, lane.check_bucket(&self.key, cost)?);
+        let brief = rule.brief((*lane.quota(), lane.answer(level), false), waits)?;
+        if rule.context.wants_report(brief.reason.is_none()) {
+            self.report(lane, level);
+        }
+        Some(brief)
     }
 
     #[inline(never)]

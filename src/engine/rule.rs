@@ -13,6 +13,9 @@ use super::{Backend, Context, Site};
 use crate::decision::Brief;
 use crate::guard::Guard;
 
+/// The quota that was enforced, what it said, and whether that is degraded.
+type Answer = (Quota, (Fit, Standing), bool);
+
 /// Everything about a rule but its limits, which can differ from request to request.
 pub(crate) struct Rule {
     pub(crate) scope: Scope,
@@ -75,28 +78,31 @@ impl Rule {
         self.decide(key, answer, waits)
     }
 
-    /// The second half of [`check`](Self::check): the decision on a quota's answer, which may be degraded.
+    /// The second half of [`check`](Self::check): the decision on a quota's answer, reported.
     #[inline(always)]
-    pub(crate) fn decide(
-        &self,
-        key: &KeyBytes,
-        (quota, (fit, standing), degraded): (Quota, (Fit, Standing), bool),
-        waits: bool,
-    ) -> Option<Brief> {
-        let admitted =
-            Brief { quota, standing, retry_after: 0, rule: self.scope.rule(), reason: None, degraded };
-        let brief = match fit {
-            Fit::Now => admitted,
-            Fit::After(wait) if !waits && (self.ban.is_none() || degraded) => {
-                Brief { reason: Some(Reason::Limited), retry_after: wait, ..admitted }
-            }
-            Fit::Never if !waits && degraded => Brief { reason: Some(Reason::StoreUnavailable), ..admitted },
-            _ => return None,
-        };
+    pub(crate) fn decide(&self, key: &KeyBytes, answer: Answer, waits: bool) -> Option<Brief> {
+        let brief = self.brief(answer, waits)?;
         if self.context.wants_report(brief.reason.is_none()) {
-            self.report(key, brief);
+            self.context.report(&brief.into(), Some(key));
         }
         Some(brief)
+    }
+
+    /// As [`decide`](Self::decide), with no report.
+    #[inline(always)]
+    pub(crate) fn brief(&self, (quota, (fit, standing), degraded): Answer, waits: bool) -> Option<Brief> {
+        let admitted =
+            Brief { quota, standing, retry_after: 0, rule: self.scope.rule(), reason: None, degraded };
+        match fit {
+            Fit::Now => Some(admitted),
+            Fit::After(wait) if !waits && (self.ban.is_none() || degraded) => {
+                Some(Brief { reason: Some(Reason::Limited), retry_after: wait, ..admitted })
+            }
+            Fit::Never if !waits && degraded => {
+                Some(Brief { reason: Some(Reason::StoreUnavailable), ..admitted })
+            }
+            _ => None,
+        }
     }
 
     /// Blocks, unblocks or resets a key. This process obeys even if the store cannot be reached.
@@ -118,10 +124,5 @@ impl Rule {
     /// Has the first waiter for `key` try again, as there may be room now.
     pub(crate) fn wake(&self, key: &KeyBytes) {
         self.context.queues.nudge(|| self.scope.mask(key));
-    }
-
-    #[inline(never)]
-    fn report(&self, key: &KeyBytes, brief: Brief) {
-        self.context.report(&brief.into(), Some(key));
     }
 }

@@ -58,6 +58,7 @@ pub(super) struct Refusal {
 
 impl Step {
     /// Costs that the caller has not given come from the policy's `request`.
+    #[inline(always)]
     pub(crate) fn new(
         rule: &Arc<Rule>,
         limits: &Limits,

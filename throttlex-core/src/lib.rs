@@ -50,7 +50,10 @@ pub mod testkit;
 
 #[cfg(feature = "stores")]
 #[doc(hidden)]
-pub use memory::{EvictionListener, Lane, SpinGuard, SpinLock};
+pub use {
+    algorithm::narrow::Level,
+    memory::{EvictionListener, Lane, SpinGuard, SpinLock},
+};
 #[cfg(feature = "stores")]
 pub use {
     async_trait::async_trait,

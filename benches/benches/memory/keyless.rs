@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::executor::block_on;
 use governor::RateLimiter;
 use governor::middleware::StateInformationMiddleware;
-use throttlex::Limiter;
+use throttlex::{Denied, Limiter, throttle};
 use throttlex_benches::{median, nanos_each, row, table};
 
 use crate::contestant::{Bucket, admitted};
@@ -29,13 +29,36 @@ pub fn run() {
     }
     let direct = RateLimiter::direct(ADMITTING.quota());
     let peer = || usize::from(direct.check().is_ok());
-    //MACRO
+    let waiting = async || black_box(waits().await);
+    compare("`#[throttle]`", CALLS, || repeat_async(&waiting), || repeat(peer));
+    let rejecting = async || rejects().await.unwrap_or(0);
+    compare("`#[throttle(.., reject)]`", CALLS, || repeat_async(&rejecting), || repeat(peer));
+    let ready = async || {
+        direct.until_ready().await;
+        1
+    };
+    compare(
+        "`#[throttle]`, beside governor's `until_ready`",
+        CALLS,
+        || repeat_async(&waiting),
+        || repeat_async(&ready),
+    );
     let (clock, cell) = (quanta::Clock::new(), AtomicU64::new(0));
     let floor = || {
         let (now, seen) = (black_box(clock.raw()), cell.load(Ordering::Acquire));
         usize::from(cell.compare_exchange(seen, now, Ordering::Release, Ordering::Relaxed).is_ok())
     };
     compare("The floor: a clock read and one compare-and-swap", CALLS, || repeat(floor), || repeat(peer));
+}
+
+#[throttle("100/s burst 1G")]
+async fn waits() -> usize {
+    1
+}
+
+#[throttle("100/s burst 1G", reject)]
+async fn rejects() -> Result<usize, Denied> {
+    Ok(1)
 }
 
 fn compare(work: &str, expected: usize, ours: impl Fn() -> usize, peer: impl Fn() -> usize) {

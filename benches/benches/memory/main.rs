@@ -9,7 +9,7 @@ mod keyless;
 mod waiters;
 
 fn main() {
-    let sections: [(&str, fn()); 8] = [
+    let sections: [(&str, fn()); 9] = [
         ("small", keyed::small),
         ("sliding", keyed::sliding),
         ("large", keyed::large),
@@ -17,6 +17,7 @@ fn main() {
         ("direct", keyless::run),
         ("footprint", footprint::beside_governor),
         ("scale", footprint::at_scale),
+        ("flood", footprint::flood),
         ("waiters", waiters::run),
     ];
     sections.iter().filter(|(name, _)| throttlex_benches::wanted(name)).for_each(|(_, section)| section());

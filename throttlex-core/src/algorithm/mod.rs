@@ -8,7 +8,7 @@ mod calendar;
 mod concurrent;
 mod fixed;
 #[cfg(feature = "stores")]
-mod narrow;
+pub(crate) mod narrow;
 mod sliding;
 mod usage;
 

@@ -19,7 +19,7 @@ pub(crate) struct Narrow {
 
 /// A bucket right after a decision. Both are times the period.
 #[derive(Clone, Copy)]
-pub(crate) struct Level {
+pub struct Level {
     /// What is in use, which is above 0.
     pub(crate) used: u64,
     /// How much has to drain before the cost fits. 0 if it has been charged.

@@ -1,7 +1,7 @@
 //! The shortest way to check one rate limit.
 
 use super::store::MemoryStore;
-use crate::algorithm::{Fit, Narrow, Standing};
+use crate::algorithm::{Fit, Level, Narrow, Standing};
 use crate::key_bytes::KeyBytes;
 use crate::quota::Quota;
 use crate::request::Scope;
@@ -37,20 +37,25 @@ impl Lane {
     /// As [`check`](Self::check) for a packed bucket, and small enough to go into the caller's code. `None`
     /// means that nothing was done.
     #[inline(always)]
-    pub fn check_bucket(&self, key: &KeyBytes, cost: u64) -> Option<(Fit, Standing)> {
+    pub fn check_bucket(&self, key: &KeyBytes, cost: u64) -> Option<Level> {
         let (narrow, number) =
             self.narrow.as_ref().filter(|_| cost.wrapping_sub(1) < self.quota.capacity())?;
-        let level = match self.keyless {
+        match self.keyless {
             Some(origin) if key.is_unit() => {
                 let (level, now) = self.store.shapes().keyless.check(narrow, origin, cost)?;
                 self.store.sweep(now);
-                level
+                Some(level)
             }
             _ => self
                 .store
-                .known(&self.scope, key, |state, now| state.check_narrow(narrow, *number, now, cost))?,
-        };
-        Some(narrow.answer(level))
+                .known(&self.scope, key, |state, now| state.check_narrow(narrow, *number, now, cost)),
+        }
+    }
+
+    /// What [`check_bucket`](Self::check_bucket) has decided.
+    #[inline(always)]
+    pub fn answer(&self, level: Level) -> (Fit, Standing) {
+        self.narrow.as_ref().map_or((Fit::Never, Standing::default()), |(narrow, _)| narrow.answer(level))
     }
 
     /// As [`MemoryStore::check`].

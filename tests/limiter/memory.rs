@@ -1,0 +1,66 @@
+//! The byte budget, and memory that comes back.
+
+use throttlex::{Event, Limiter, ManualClock, MemoryStore, Reason};
+
+use crate::{SECOND, listening};
+
+const BUDGET: usize = 1 << 20;
+
+fn on(store: &MemoryStore, clock: &ManualClock, limits: &str) -> throttlex::LimiterBuilder {
+    Limiter::builder(limits).name("test").store(store.clone()).clock(clock.clone())
+}
+
+#[test]
+fn a_flood_stays_in_the_budget_and_frees_no_abuser() {
+    for limits in ["10/day bucket", "10/day sliding", "10/day fixed, 1 concurrent"] {
+        let (store, clock) = (MemoryStore::with_budget(BUDGET), ManualClock::new());
+        let (builder, evictions) = listening(on(&store, &clock, limits), |event| match event {
+            Event::Evicted { keys } => Some(*keys),
+            _ => None,
+        });
+        let limiter = builder.build().unwrap();
+        let heap = allocation_counter::measure(|| {
+            limiter.check("exhausted").cost(10).blocking().unwrap();
+            smol::block_on(limiter.block("blocked", 60 * SECOND)).unwrap();
+            let _permit = limiter.acquire("holding").blocking().unwrap();
+            for key in 0..60_000 {
+                limiter.check(key).blocking().unwrap();
+            }
+            assert_eq!(limiter.check("exhausted").blocking().unwrap_err().reason(), Reason::Limited);
+            assert_eq!(limiter.check("blocked").blocking().unwrap_err().reason(), Reason::Banned);
+            assert_eq!(limiter.check("holding").blocking().is_err(), limits.contains("concurrent"));
+        });
+        assert!(heap.bytes_max <= BUDGET as u64, "{limits}: {heap:?}");
+        assert!(store.stats().evictions > 30_000);
+        assert_eq!(evictions.lock().unwrap().iter().sum::<u64>(), store.stats().evictions);
+    }
+}
+
+#[test]
+fn with_no_victim_a_new_key_is_refused_until_there_is_room() {
+    let (store, clock) = (MemoryStore::with_budget(BUDGET), ManualClock::new());
+    let limiter = on(&store, &clock, "1/min").build().unwrap();
+    let refused = (0..).find_map(|key| Some((key, limiter.check(key).blocking().err()?))).unwrap();
+    assert_eq!((refused.1.reason(), refused.1.degraded()), (Reason::StoreUnavailable, false));
+    assert!((0..refused.0).all(|key| limiter.check(key).blocking().unwrap_err().reason() == Reason::Limited));
+    clock.advance(60 * SECOND);
+    assert!(limiter.check(refused.0).blocking().is_ok());
+    assert_eq!(store.stats().evictions, 0);
+}
+
+#[test]
+fn spent_keys_are_reclaimed_once_traffic_moves_on() {
+    for limits in ["10/s bucket", "10/s sliding", "10/s fixed, 20/2s"] {
+        let (store, clock) = (MemoryStore::new(), ManualClock::new());
+        let limiter = on(&store, &clock, limits).build().unwrap();
+        let heap = allocation_counter::measure(|| {
+            (0..30_000).for_each(|key| assert!(limiter.check(key).blocking().is_ok()));
+            for _ in 0..500 {
+                clock.advance(SECOND / 5);
+                limiter.check("the only one").blocking().unwrap();
+            }
+        });
+        assert_eq!(store.stats().keys, 1, "{limits}");
+        assert!(heap.bytes_max > 1_000_000 && heap.bytes_current < 10_000, "{limits}: {heap:?}");
+    }
+}

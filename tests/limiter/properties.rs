@@ -1,0 +1,143 @@
+//! Generated timelines through `Limiter`.
+//!
+//! The store kit holds `MemoryStore`'s general path to a naive model. These tests hold the limiter's short
+//! paths to that general path.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use smol::block_on;
+use throttlex::store::{Amendment, Charges, Few, Receipt, Verdict};
+use throttlex::{Limit, Limiter, Limits, ManualClock, MemoryStore, Period, Store, StoreError, async_trait};
+
+/// A store in memory that a limiter does not know for one.
+struct Opaque(MemoryStore);
+
+#[async_trait]
+impl Store for Opaque {
+    async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
+        self.0.decide(charges).await
+    }
+
+    async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
+        self.0.amend(amendment).await
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Advance(u64),
+    Check(u64),
+    CheckUnder(u64, Limits),
+    Settle(u64, u64),
+    Block(u64),
+    SetLimits(Limits),
+}
+
+fn amount() -> impl Strategy<Value = u64> {
+    prop_oneof![12 => 0..12_u64, 2 => 900..3_000_u64, 1 => 0..=1_000_000_000_000_000_u64]
+}
+
+fn limit() -> impl Strategy<Value = Limit> {
+    let period = prop::sample::select(vec![1_000, 1_000_000, 1_000_000, 7_000_001, 366 * 86_400_000_000]);
+    (0..6, amount(), period.prop_map(Duration::from_micros), amount()).prop_map(
+        |(kind, count, period, burst)| match kind {
+            0 => Limit::sliding(count, period),
+            1 => Limit::fixed(count, period),
+            2 => Limit::fixed(count, Period::Month),
+            3 => Limit::leaky(count, period),
+            4 => Limit::bucket(count, period),
+            _ => Limit::bucket(count, period).burst(burst),
+        },
+    )
+}
+
+fn limits() -> impl Strategy<Value = Limits> {
+    let list = prop_oneof![4 => prop::collection::vec(limit(), 1), 1 => prop::collection::vec(limit(), 2..4)];
+    list.prop_filter_map("the list is not valid", |list| Limits::new(list).ok())
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let time = || prop_oneof![0..2_000_u64, 0..2_000_000_u64, 0..20_000_000_u64];
+    let step = prop_oneof![
+        20 => time().prop_map(Step::Advance),
+        30 => Just(Step::Check(1)),
+        20 => amount().prop_map(Step::Check),
+        2 => (amount(), limits()).prop_map(|(cost, limits)| Step::CheckUnder(cost, limits)),
+        3 => (amount(), amount()).prop_map(|(cost, actual)| Step::Settle(cost, actual)),
+        1 => time().prop_map(Step::Block),
+        1 => limits().prop_map(Step::SetLimits),
+    ];
+    prop::collection::vec(step, 1..80)
+}
+
+fn take(limiter: &Limiter, step: &Step) -> Option<Result<throttlex::Allowed, throttlex::Denied>> {
+    match step {
+        Step::Advance(_) => {}
+        Step::Check(cost) => return Some(limiter.check("key").cost(*cost).blocking()),
+        Step::CheckUnder(cost, limits) => {
+            return Some(limiter.check("key").cost(*cost).limits(limits).blocking());
+        }
+        Step::Settle(cost, actual) => {
+            if let Ok(permit) = limiter.acquire("key").cost(*cost).blocking() {
+                block_on(permit.settle(*actual));
+            }
+        }
+        Step::Block(length) => block_on(limiter.block("key", Duration::from_micros(*length))).unwrap(),
+        Step::SetLimits(limits) => limiter.set_limits(limits).unwrap(),
+    }
+    None
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_short_paths_answer_as_the_general_one(limits in limits(), steps in steps()) {
+        let clock = ManualClock::new();
+        let builder = || Limiter::builder(&limits).name("test").clock(clock.clone()).nodes(1);
+        let short = builder().build().unwrap();
+        let general = builder().store(Opaque(MemoryStore::new().clock(clock.clone()))).build().unwrap();
+        for step in &steps {
+            if let Step::Advance(by) = step {
+                clock.advance(Duration::from_micros(*by));
+            }
+            prop_assert_eq!(take(&short, step), take(&general, step), "{:?}", step);
+        }
+    }
+
+    #[test]
+    fn retry_after_passes_on_the_microsecond_and_not_before(limits in limits(), steps in steps()) {
+        let clock = ManualClock::new();
+        let limiter = Limiter::builder(&limits).clock(clock.clone()).build().unwrap();
+        for step in &steps {
+            if let (Step::Check(cost), Some(Err(denied))) = (step, take(&limiter, step))
+                && let Some(wait) = denied.retry_after()
+            {
+                clock.advance(wait - Duration::from_micros(1));
+                let early = limiter.check("key").cost(*cost).blocking();
+                prop_assert_eq!(early.err().and_then(|denied| denied.retry_after()), Some(Duration::from_micros(1)));
+                clock.advance(Duration::from_micros(1));
+                prop_assert!(limiter.check("key").cost(*cost).blocking().is_ok());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_clock_that_steps_back_creates_no_allowance_and_locks_nobody_out() {
+    for algorithm in ["sliding", "bucket", "leaky"] {
+        for (back, wait) in [(5, 65), (3_600, 60)] {
+            let (limiter, clock) = crate::limiter(&format!("1/min {algorithm}"));
+            limiter.check("key").blocking().unwrap();
+            clock.set(clock.time() - back * crate::SECOND);
+            assert_eq!(
+                limiter.check("key").blocking().unwrap_err().retry_after(),
+                Some(wait * crate::SECOND)
+            );
+            clock.advance(wait * crate::SECOND);
+            assert!(limiter.check("key").blocking().is_ok());
+        }
+    }
+}
