@@ -70,9 +70,9 @@ pub enum Event<'a> {
     /// A request lacks an attribute that a rule is keyed by, so it shares a key with all others that do.
     MissingAttribute {
         /// The rule.
-        rule: &'a str,
+        rule: &'static str,
         /// The attribute.
-        attribute: &'a str,
+        attribute: &'static str,
     },
     /// A new policy is in force.
     Reloaded,

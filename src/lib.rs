@@ -63,6 +63,8 @@ mod serialize;
 mod status;
 #[cfg(feature = "macros")]
 pub mod testing;
+#[cfg(feature = "metrics")]
+mod telemetry;
 #[cfg(feature = "tokio")]
 mod tokio_clock;
 #[cfg(feature = "watch")]

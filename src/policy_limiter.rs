@@ -74,6 +74,8 @@ pub(crate) struct Loaded {
     pub(crate) evaluator: Evaluator,
     /// One for each of the policy's.
     pub(crate) rules: Vec<Arc<Rule>>,
+    #[cfg(feature = "tower")]
+    pub(crate) needs_permits: bool,
 }
 
 impl PolicyLimiter {
@@ -251,7 +253,13 @@ impl Host {
         for (store, (_, backend)) in &self.stores {
             backend.remote().inspect(|remote| remote.link.tune(&settings(store)));
         }
-        Ok(Loaded { evaluator, rules })
+        Ok(Loaded {
+            #[cfg(feature = "tower")]
+            needs_permits: (policy.rules().iter().zip(&rules))
+                .any(|(written, rule)| written.lists().any(|limits| rule.needs_permit(limits))),
+            evaluator,
+            rules,
+        })
     }
 }
 

@@ -1,3 +1,121 @@
-//! The http benchmark.
+//! An axum server under wrk: bare, behind tower-governor, and behind ThrottleX.
+//!
+//! Every limiter counts by the client's address in memory, admits every request and sends its headers. The
+//! servers take turns in short runs, so that a change in the machine's speed touches all alike.
 
-fn main() {}
+use std::hint::black_box;
+use std::net::SocketAddr;
+use std::process::Command;
+use std::task::{Context, Waker};
+
+use axum::body::Body;
+use axum::extract::ConnectInfo;
+use axum::http::Request;
+use axum::{Router, routing::get};
+use futures::FutureExt;
+use throttlex::http::RateLimitLayer;
+use throttlex::{Limiter, PolicyLimiter};
+use throttlex_benches::{median, nanos_each, row, table, wanted};
+use tower_governor::GovernorLayer;
+use tower_governor::governor::GovernorConfigBuilder;
+use tower_service::Service;
+
+const POLICY: &str = r#"
+rule api { when path starts_with "/api/"; per ip; limit 1M/s burst 1M }
+rule login { when method == "POST" and path == "/login"; per ip; limit 5/min }
+"#;
+
+fn main() {
+    if wanted("call") {
+        in_process();
+    }
+    if wanted("wrk") {
+        under_wrk();
+    }
+}
+
+fn apps() -> Vec<(&'static str, Router)> {
+    let bare = || Router::new().route("/api/hello", get(async || "hello"));
+    let mut governor = GovernorConfigBuilder::default();
+    let governor = governor.per_nanosecond(1_000).burst_size(1_000_000).use_headers().finish().unwrap();
+    let limiter = || Limiter::new("1M/s burst 1M").unwrap();
+    let policy = PolicyLimiter::new(POLICY.parse().unwrap()).unwrap();
+    let apps = [
+        ("bare axum", bare()),
+        ("tower-governor", bare().layer(GovernorLayer::new(governor))),
+        ("ThrottleX, `Limiter`", bare().layer(RateLimitLayer::new(limiter()))),
+        (
+            "ThrottleX, `Limiter`, `with_admission`",
+            bare().layer(RateLimitLayer::new(limiter()).with_admission()),
+        ),
+        ("ThrottleX, `PolicyLimiter`", bare().layer(RateLimitLayer::new(policy))),
+    ];
+    // This builds each route once, as serving does.
+    apps.map(|(name, app)| (name, app.with_state(()))).into()
+}
+
+/// Takes `rounds` samples of each contender, starting each round with another.
+fn alternate(contenders: usize, rounds: usize, mut sample: impl FnMut(usize) -> f64) -> Vec<Vec<f64>> {
+    let mut samples = vec![Vec::new(); contenders];
+    for round in 0..rounds {
+        for contender in (0..contenders).map(|turn| (turn + round) % contenders) {
+            samples[contender].push(sample(contender));
+        }
+    }
+    samples
+}
+
+/// The median over the rounds of how two contenders compare in a round.
+fn compared(ones: &[f64], others: &[f64], compare: fn(f64, f64) -> f64) -> f64 {
+    median(&mut ones.iter().zip(others).map(|(one, other)| compare(*one, *other)).collect::<Vec<_>>())
+}
+
+fn in_process() {
+    const CALLS: usize = 10_000;
+    let (mut apps, peer) = (apps(), ConnectInfo(SocketAddr::from(([192, 0, 2, 1], 4711))));
+    let samples = alternate(apps.len(), 41, |contender| {
+        nanos_each(CALLS, || {
+            for _ in 0..CALLS {
+                let request = Request::get("/api/hello").extension(peer).body(Body::empty()).unwrap();
+                let mut response = apps[contender].1.call(request);
+                let response = response.poll_unpin(&mut Context::from_waker(Waker::noop()));
+                assert!(matches!(black_box(response), std::task::Poll::Ready(Ok(ok)) if ok.status() == 200));
+            }
+        })
+    });
+    table("One request through the router, with no socket", &["Server", "ns", "ns more than bare"]);
+    for ((name, _), times) in apps.iter().zip(&samples) {
+        let added = compared(times, &samples[0], |one, bare| one - bare);
+        row(&[name.to_string(), format!("{:.0}", median(&mut times.clone())), format!("{added:.0}")]);
+    }
+}
+
+fn under_wrk() {
+    let rounds = std::env::var("ROUNDS").map_or(16, |rounds| rounds.parse().unwrap());
+    // One thread serves and one runs wrk.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let start = |(name, app): (&'static str, Router)| {
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}/api/hello", listener.local_addr().unwrap());
+        let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());
+        runtime.spawn(server.into_future());
+        (name, url)
+    };
+    let servers: Vec<_> = apps().into_iter().map(start).collect();
+    let samples = alternate(servers.len(), rounds, |contender| wrk(&servers[contender].1));
+    table("wrk, 64 connections", &["Server", "Requests/s", "Of bare axum", "Of tower-governor"]);
+    for ((name, _), rates) in servers.iter().zip(&samples) {
+        let share =
+            |of: usize| format!("{:.1}%", 100.0 * compared(rates, &samples[of], |one, other| one / other));
+        row(&[name.to_string(), format!("{:.0}", median(&mut rates.clone())), share(0), share(1)]);
+    }
+}
+
+/// Requests a second, over one second.
+fn wrk(url: &str) -> f64 {
+    let output = Command::new("wrk").args(["-t1", "-c64", "-d1s", url]).output().expect("cannot run wrk");
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
+    let rate = report.lines().find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse().ok());
+    rate.unwrap_or_else(|| panic!("wrk gave no rate:\n{report}{}", String::from_utf8_lossy(&output.stderr)))
+}

@@ -66,6 +66,8 @@ impl Backend {
 impl Context {
     /// Gives a store in memory this limiter's clock, if it has none, and listens for its evictions.
     pub(crate) fn adopt(&self, store: MemoryStore) -> MemoryStore {
+        #[cfg(feature = "metrics")]
+        self.observer.watch(&store);
         store.listen(Arc::downgrade(&self.on_eviction));
         store.clock(self.clock.clone())
     }

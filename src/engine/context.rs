@@ -10,6 +10,8 @@ use throttlex_core::{AnyClock, Clock, EvictionListener, KeyBytes, Micros, Name};
 use super::queue::Queues;
 use crate::decision::Decision;
 use crate::event::Event;
+#[cfg(feature = "metrics")]
+use crate::telemetry::Observer;
 
 pub(crate) type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 
@@ -21,6 +23,8 @@ pub(crate) struct Context {
     pub(crate) budget: usize,
     /// Stores in memory hold this weakly, and so report evictions for as long as the limiter lives.
     pub(crate) on_eviction: Arc<EvictionListener>,
+    #[cfg(feature = "metrics")]
+    pub(crate) observer: Observer,
     hook: Option<Hook>,
     /// Each piece of housekeeping under way holds it for reading.
     chores: Arc<RwLock<()>>,
@@ -34,6 +38,10 @@ impl Context {
         max_waiters: usize,
         budget: usize,
     ) -> Self {
+        #[cfg(feature = "metrics")]
+        let observer = Observer::new(name);
+        #[cfg(feature = "metrics")]
+        let hook = Some(observer.before(hook));
         let listener = hook.clone();
         let on_eviction =
             Arc::new(move |keys| listener.iter().for_each(|hook| hook(&Event::Evicted { keys })));
@@ -43,6 +51,8 @@ impl Context {
             queues: Queues::new(max_waiters),
             budget,
             on_eviction,
+            #[cfg(feature = "metrics")]
+            observer,
             hook,
             chores: Arc::default(),
         }
@@ -63,12 +73,15 @@ impl Context {
     /// Whether anybody wants to [hear](Self::report) of a decision of this kind.
     #[inline(always)]
     pub(crate) fn wants_report(&self, admitted: bool) -> bool {
-        self.hook.is_some() && !admitted
+        cfg!(feature = "metrics") || (self.hook.is_some() && !admitted)
     }
 
     /// Tells of the decision that a caller gets. Peeks are not reported.
     pub(crate) fn report(&self, decision: &Decision, key: Option<&KeyBytes>) {
-        if self.wants_report(decision.reason.is_none())
+        #[cfg(feature = "metrics")]
+        self.observer.decision(decision);
+        if self.hook.is_some()
+            && decision.reason.is_some()
             && let Err(denied) = &decision.clone().into_result()
         {
             self.emit(Event::Denied { key, denied });

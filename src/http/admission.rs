@@ -14,8 +14,8 @@ use crate::Permit;
 
 /// An admitted request's [`Permit`], to which it dereferences: read the decision, or settle a cost.
 ///
-/// It is among the request's extensions, and is an axum extractor. Under several layers it is the innermost
-/// one's. The permit is held until the response has ended and every clone is dropped, so a clone keeps the
+/// A layer [`with_admission`](super::RateLimitLayer::with_admission) puts it among the request's extensions,
+/// and it is an axum extractor. Under several such layers it is the innermost one's. The permit is held until the response has ended and every clone is dropped, so a clone keeps the
 /// slot of a WebSocket or a background task.
 ///
 /// ```
@@ -78,7 +78,8 @@ impl<S: Sync> FromRequestParts<S> for Admission {
     type Rejection = (StatusCode, &'static str);
 
     async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Self::Rejection> {
-        let missing = "the handler asks for an `Admission`, but no `RateLimitLayer` wraps its route";
+        let missing = "the handler asks for an `Admission`, but its route is behind no \
+            `RateLimitLayer::new(..).with_admission()`";
         parts.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, missing))
     }
 }

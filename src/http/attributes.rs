@@ -18,7 +18,6 @@ pub(super) fn supply<'a>(
     head: &Head<'a>,
     request: &mut Request<'a>,
 ) -> Result<(), Refusal> {
-    let parts = head.parts;
     let query = LazyCell::new(|| {
         form_urlencoded::parse(head.original_uri().query().unwrap_or("").as_bytes()).collect::<Vec<_>>()
     });
@@ -30,8 +29,8 @@ pub(super) fn supply<'a>(
         match name {
             "ip" => readings.request.set(name, head.ip().ok_or(Refusal::NoPeer)?),
             "method" => {
-                readings.request.set(name, respelled(parts.method.as_str().into(), u8::to_ascii_uppercase));
-                if parts.method == Method::HEAD {
+                readings.request.set(name, respelled(head.method.as_str().into(), u8::to_ascii_uppercase));
+                if head.method == Method::HEAD {
                     readings.alias(name, "GET".into());
                 }
             }
@@ -49,18 +48,18 @@ pub(super) fn supply<'a>(
             }
             "host" => {
                 let target = head.original_uri().authority().map(|authority| authority.as_str().into());
-                let named = target.into_iter().chain(parts.headers.get_all(HOST).iter().map(text));
+                let named = target.into_iter().chain(head.headers.get_all(HOST).iter().map(text));
                 readings.offer(name, named.map(host))?;
             }
-            "route" => match parts.extensions.get::<MatchedPath>() {
+            "route" => match head.extensions.get::<MatchedPath>() {
                 Some(route) => readings.request.set(name, route.as_str()),
                 // A router has seen the request, and no route matched.
-                None if parts.extensions.get::<OriginalUri>().is_some() => {}
+                None if head.extensions.get::<OriginalUri>().is_some() => {}
                 None => return Err(Refusal::NoRouter),
             },
             _ => match name.split_once('.') {
                 Some(("header", field)) => {
-                    readings.offer(name, parts.headers.get_all(field).iter().map(text))?;
+                    readings.offer(name, head.headers.get_all(field).iter().map(text))?;
                 }
                 Some(("query", wanted)) => {
                     let pairs = query.iter().filter(|(name, _)| name == wanted);

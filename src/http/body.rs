@@ -40,6 +40,11 @@ impl<B: Body> ResponseBody<B> {
         })
     }
 
+    /// For a request that holds no permit.
+    pub(super) fn plain(body: B) -> Self {
+        Self { inner: Some(body), admission: None, refusal: None }
+    }
+
     pub(super) fn refused(text: Bytes) -> Self {
         Self { inner: None, admission: None, refusal: (!text.is_empty()).then(|| text.into()) }
     }

@@ -1,12 +1,13 @@
 //! The header fields that tell a client where it stands.
 
+use std::cell::RefCell;
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use smallvec::SmallVec;
-use throttlex_core::{Algorithm, Cost, Micros, Period};
+use throttlex_core::{Algorithm, Cost, Limit, Micros, Period};
 
 use crate::LimitStatus;
 
@@ -43,7 +44,27 @@ pub(super) struct PolicyName {
 
 /// A structured field's list, as it is written.
 #[derive(Default)]
-struct List(SmallVec<[u8; 128]>);
+struct List(Vec<u8>);
+
+/// Keeps all that depends only on the limits, as a thread's next response mostly has the same.
+#[derive(Default)]
+struct Writer {
+    items: Vec<Item>,
+    /// `RateLimit-Policy`, as it was written and as it is sent.
+    text: List,
+    policy: Option<HeaderValue>,
+    standing: List,
+}
+
+struct Item {
+    of: (&'static str, Limit),
+    /// Its separator and name in the policy's text. They are the same in both fields.
+    opening: Range<usize>,
+}
+
+thread_local! {
+    static WRITER: RefCell<Writer> = RefCell::default();
+}
 
 impl Fields {
     /// `wait` is what `Retry-After` says.
@@ -81,58 +102,68 @@ pub(super) fn policy_names(limits: &[LimitStatus]) -> impl Iterator<Item = (Poli
 
 /// Appends, as the lines of a list add up and another layer may have written some.
 fn write_draft(headers: &mut HeaderMap, limits: &[LimitStatus], wait: Option<Duration>) {
-    let (mut policy, mut standing) = (List::default(), List::default());
-    for (name, status) in policy_names(limits) {
-        let limit = status.limit();
-        policy.item(&name);
-        standing.item(&name);
-        policy.integer(b";q=", in_requests(limit.count, limit.cost));
-        standing.integer(b";r=", in_requests(status.remaining(), limit.cost));
-        if let Some(Period::Span(window)) = limit.period
-            && window.subsec_nanos() == 0
-        {
-            policy.integer(b";w=", window.as_secs());
+    WRITER.with_borrow_mut(|writer| {
+        let is_same = |(item, status): (&Item, &LimitStatus)| item.of == (status.rule(), status.limit());
+        if writer.items.len() != limits.len() || !writer.items.iter().zip(limits).all(is_same) {
+            writer.describe(limits);
         }
-        if let Cost::Named(unit) = limit.cost {
-            policy.text(b";throttlex-cost=", unit.as_str(), None);
+        let standing = &mut writer.standing;
+        standing.0.clear();
+        for (item, status) in writer.items.iter().zip(limits) {
+            standing.0.extend_from_slice(&writer.text.0[item.opening.clone()]);
+            standing.integer(b";r=", status.remaining());
+            // `Retry-After` must not be earlier than any `t`.
+            let reset = seconds(wait.filter(|_| status.is_deciding()).unwrap_or(status.reset_after()));
+            if item.of.1.algorithm != Algorithm::Concurrent && wait.is_none_or(|wait| reset <= seconds(wait))
+            {
+                standing.integer(b";t=", reset);
+            }
         }
-        // `Retry-After` must not be earlier than any `t`.
-        let reset = wait.filter(|_| status.is_deciding()).unwrap_or(status.reset_after());
-        if limit.algorithm == Algorithm::Concurrent {
-            policy.text(b";qu=", "concurrent-requests", None);
-        } else if wait.is_none_or(|wait| seconds(reset) <= seconds(wait)) {
-            standing.integer(b";t=", seconds(reset));
+        if let (Some(policy), Ok(standing)) = (&writer.policy, HeaderValue::from_bytes(&standing.0)) {
+            headers.append(POLICY, policy.clone());
+            headers.append(STANDING, standing);
         }
-    }
-    for (name, list) in [(POLICY, &policy), (STANDING, &standing)] {
-        if let Ok(value) = HeaderValue::from_bytes(&list.0) {
-            headers.append(name, value);
-        }
-    }
+    });
 }
 
 /// These fields hold one limit, so of several layers the tightest is shown.
 fn write_x(headers: &mut HeaderMap, status: &LimitStatus, reset: Duration) {
     let limit = status.limit();
-    let remaining = in_requests(status.remaining(), limit.cost);
+    let remaining = status.remaining();
     let shown = headers.get(X_REMAINING).and_then(|shown| shown.to_str().ok()?.parse::<u64>().ok());
     if shown.is_none_or(|shown| remaining < shown) {
-        headers
-            .insert("x-ratelimit-limit", in_requests(limit.burst.unwrap_or(limit.count), limit.cost).into());
+        headers.insert("x-ratelimit-limit", limit.burst.unwrap_or(limit.count).into());
         headers.insert(X_REMAINING, remaining.into());
         headers.insert("x-ratelimit-reset", seconds(reset).into());
     }
 }
 
-fn in_requests(units: u64, cost: Cost) -> u64 {
-    if let Cost::Fixed(each @ 1..) = cost { units / each } else { units }
+impl Writer {
+    fn describe(&mut self, limits: &[LimitStatus]) {
+        let policy = &mut self.text;
+        policy.0.clear();
+        self.items.clear();
+        for (name, status) in policy_names(limits) {
+            let (limit, start) = (status.limit(), policy.0.len());
+            policy.text(if start == 0 { b"" } else { b", " }, name.rule, name.position);
+            self.items.push(Item { of: (name.rule, limit), opening: start..policy.0.len() });
+            policy.integer(b";q=", limit.count);
+            match limit.period {
+                Some(Period::Span(span)) if span.subsec_nanos() == 0 => {
+                    policy.integer(b";w=", span.as_secs())
+                }
+                Some(_) => {}
+                None => policy.text(b";qu=", "concurrent-requests", None),
+            }
+            if let Cost::Named(unit) = limit.cost {
+                policy.text(b";throttlex-cost=", unit.as_str(), None);
+            }
+        }
+        self.policy = HeaderValue::from_bytes(&policy.0).ok();
+    }
 }
 
 impl List {
-    fn item(&mut self, name: &PolicyName) {
-        self.text(if self.0.is_empty() { b"" } else { b", " }, name.rule, name.position);
-    }
-
     fn text(&mut self, lead: &[u8], text: &str, position: Option<u64>) {
         self.0.extend_from_slice(lead);
         self.0.push(b'"');
@@ -141,6 +172,7 @@ impl List {
         self.0.push(b'"');
     }
 
+    #[inline(always)]
     fn integer(&mut self, lead: &[u8], integer: u64) {
         self.0.extend_from_slice(lead);
         self.0.extend_from_slice(itoa::Buffer::new().format(integer.min(LARGEST_INTEGER)).as_bytes());

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
-use http::request::Parts;
-use throttlex_core::{Key, KeyBytes};
-use throttlex_policy::Request;
+use http::{Extensions, Response};
+use throttlex_core::{Algorithm, Key, KeyBytes};
+use throttlex_policy::{Limits, Request};
 
 use super::attributes::supply;
 use super::refusal::Refusal;
-use super::{Fields, Head, TrustedProxies};
-use crate::engine::Context;
-use crate::{Call, Denied, Limiter, Permit, PolicyLimiter};
+use super::{Admission, Fields, Head, TrustedProxies};
+use crate::engine::{Context, Rule};
+use crate::policy_limiter::Loaded;
+use crate::{Allowed, Call, Denied, Limiter, Permit, PolicyLimiter};
 
 /// Either kind of limiter.
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub(super) struct Gate {
     limiter: AnyLimiter,
     in_memory: bool,
     pub(super) patience: Option<Duration>,
+    /// Whether handlers get an `Admission`.
+    pub(super) hands_on: bool,
     pub(super) fields: Fields,
     pub(super) proxies: Option<TrustedProxies>,
     pub(super) peer: Option<Arc<FindPeer>>,
@@ -39,8 +41,14 @@ pub(super) struct Gate {
     pub(super) on_denied: Option<Arc<EditDenial>>,
 }
 
+/// What an admitted request has. It gets a permit only where something can use one.
+pub(super) enum Grant {
+    Checked(Allowed),
+    Held(Admission),
+}
+
 type Ask<T> = dyn Fn(&Head<'_>) -> T + Send + Sync;
-type FindPeer = dyn Fn(&Parts) -> Option<IpAddr> + Send + Sync;
+type FindPeer = dyn Fn(&Extensions) -> Option<IpAddr> + Send + Sync;
 type AddAttributes = dyn for<'a> Fn(&'a Head<'a>, Request<'a>) -> Request<'a> + Send + Sync;
 type EditDenial = dyn Fn(&Denied, &Head<'_>, &mut Response<Bytes>) + Send + Sync;
 
@@ -56,6 +64,7 @@ impl Gate {
             limiter,
             in_memory,
             patience: None,
+            hands_on: false,
             fields: Fields::default(),
             proxies: None,
             peer: None,
@@ -78,41 +87,76 @@ impl Gate {
         self.in_memory && self.patience.is_none()
     }
 
-    pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Permit, Refusal> {
+    /// Decides by a `Limiter`'s short way, if that needs neither a future nor a permit.
+    #[inline]
+    pub(super) fn check(&self, head: &Head<'_>) -> Option<Result<Allowed, Denied>> {
+        let AnyLimiter::Keyed(limiter) = &self.limiter else { return None };
+        if self.always_holds() || limiter.rule.needs_permit(&limiter.limits()) {
+            return None;
+        }
+        Some(self.complete(limiter.check(self.key(head)?), head).blocking())
+    }
+
+    pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Refusal> {
         match &self.limiter {
             AnyLimiter::Keyed(limiter) => {
-                let own = self.key.as_ref().and_then(|key| key(head));
-                let key = own.or_else(|| Some(head.ip()?.to_key_bytes())).ok_or(Refusal::NoPeer)?;
-                self.complete(limiter.acquire(key), head).await.map_err(Refusal::Denied)
+                let key = self.key(head).ok_or(Refusal::NoPeer)?;
+                let answer = if self.always_holds() || limiter.rule.needs_permit(&limiter.limits()) {
+                    self.complete(limiter.acquire(key), head).await.map(Grant::held)
+                } else {
+                    self.complete(limiter.check(key), head).await.map(Grant::Checked)
+                };
+                answer.map_err(Refusal::Denied)
             }
             AnyLimiter::Policy(limiter) => self.decide_by_policy(limiter, head).await,
         }
     }
 
-    async fn decide_by_policy(&self, limiter: &PolicyLimiter, head: &Head<'_>) -> Result<Permit, Refusal> {
+    async fn decide_by_policy(&self, limiter: &PolicyLimiter, head: &Head<'_>) -> Result<Grant, Refusal> {
+        let given = head.extensions.get::<Request<'static>>();
+        // The application may bring limits of any kind.
+        let holds = self.always_holds() || given.is_some() || self.attributes.is_some();
         loop {
             let before = limiter.0.loaded.load();
-            let mut request = head.extensions.get::<Request<'static>>().cloned().unwrap_or_default();
+            let mut request = given.map_or_else(Request::new, Request::clone);
             if let Some(add) = &self.attributes {
                 request = add(head, request);
             }
             supply(&before.evaluator, head, &mut request)?;
-            let answer = self.complete(limiter.acquire(&request), head).await;
-
-            // A policy that came into force meanwhile may have judged the request by what it was not told.
-            let after = limiter.0.loaded.load();
-            let was_supplied = |name| before.evaluator.policy().attributes().any(|other| other == name);
-            if Arc::ptr_eq(&before, &after) || after.evaluator.policy().attributes().all(was_supplied) {
-                return answer.map_err(Refusal::Denied);
-            }
-            if let Ok(permit) = answer {
-                permit.refund().await;
+            let is_stale = || needs_more(&before, &limiter.0.loaded.load());
+            let denied = if holds || before.needs_permits {
+                match self.complete(limiter.acquire(&request), head).await {
+                    Ok(permit) if is_stale() => {
+                        permit.refund().await;
+                        continue;
+                    }
+                    Ok(permit) => return Ok(Grant::held(permit)),
+                    Err(denied) => denied,
+                }
+            } else {
+                match self.complete(limiter.check(&request), head).await {
+                    Ok(allowed) => return Ok(Grant::Checked(allowed)),
+                    Err(denied) => denied,
+                }
+            };
+            if !is_stale() {
+                return Err(Refusal::Denied(denied));
             }
         }
     }
 
+    /// The limits may change while a request waits.
+    fn always_holds(&self) -> bool {
+        self.hands_on || self.patience.is_some()
+    }
+
     #[inline]
-    fn complete<'a, S>(&self, mut call: Call<'a, S, Permit>, head: &Head<'_>) -> Call<'a, S, Permit> {
+    fn key(&self, head: &Head<'_>) -> Option<KeyBytes> {
+        self.key.as_ref().and_then(|key| key(head)).or_else(|| Some(head.ip()?.to_key_bytes()))
+    }
+
+    #[inline]
+    fn complete<'a, S, T>(&self, mut call: Call<'a, S, T>, head: &Head<'_>) -> Call<'a, S, T> {
         if let Some(cost) = &self.cost {
             call = call.cost(cost(head));
         }
@@ -120,6 +164,25 @@ impl Gate {
             call = call.wait_at_most(timeout);
         }
         call
+    }
+}
+
+/// Whether a reload has put in force a policy that would judge a request by what it was not told.
+fn needs_more(before: &Loaded, after: &Loaded) -> bool {
+    let was_supplied = |name| before.evaluator.policy().attributes().any(|other| other == name);
+    !std::ptr::eq(before, after) && !after.evaluator.policy().attributes().all(was_supplied)
+}
+
+impl Grant {
+    fn held(permit: Permit) -> Self {
+        Self::Held(Admission::new(permit))
+    }
+}
+
+impl Rule {
+    /// Whether a request under `limits` has slots to hold or an outcome to give.
+    pub(crate) fn needs_permit(&self, limits: &Limits) -> bool {
+        self.guard.watches(limits) || limits.iter().any(|limit| limit.algorithm == Algorithm::Concurrent)
     }
 }
 

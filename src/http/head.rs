@@ -3,34 +3,40 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::Deref;
 
 use axum::extract::connect_info::MockConnectInfo;
 use axum::extract::{ConnectInfo, OriginalUri};
-use http::request::Parts;
-use http::{Extensions, Uri};
+use http::{Extensions, HeaderMap, Method, Request, Uri};
 
 use super::gate::Gate;
 use super::path;
 
-/// What a layer's closures see of a request. It dereferences to the method, URI, headers and extensions.
+/// What a layer's closures see of a request.
 pub struct Head<'a> {
-    pub(super) parts: &'a Parts,
+    /// The method.
+    pub method: &'a Method,
+    /// The URI, less the prefix of any nested router that the layer is in.
+    pub uri: &'a Uri,
+    /// The headers, as the client sent them.
+    pub headers: &'a HeaderMap,
+    /// What the server and earlier layers have added.
+    pub extensions: &'a Extensions,
     pub(super) gate: &'a Gate,
     /// What the service was told of its connection.
-    pub(super) peer: Option<IpAddr>,
+    peer: Option<IpAddr>,
 }
 
 impl<'a> Head<'a> {
     /// The client's address: the socket's peer, or what [trusted proxies](super::TrustedProxies) say. `None`
     /// if the server does not supply it.
+    #[inline]
     pub fn ip(&self) -> Option<IpAddr> {
         let peer = match &self.gate.peer {
-            Some(find) => find(self.parts),
-            None => self.peer.or_else(|| Some(reported_peer(&self.extensions)?.ip())),
+            Some(find) => find(self.extensions),
+            None => self.peer.or_else(|| Some(reported_peer(self.extensions)?.ip())),
         };
         let peer = peer.map(|peer| peer.to_canonical());
-        self.gate.proxies.as_ref().map_or(peer, |proxies| proxies.client(peer, &self.headers))
+        self.gate.proxies.as_ref().map_or(peer, |proxies| proxies.client(peer, self.headers))
     }
 
     /// The whole path, also inside a nested router: percent-decoded, with dot segments resolved and doubled
@@ -39,9 +45,15 @@ impl<'a> Head<'a> {
         path::normalized(self.original_uri().path())
     }
 
+    #[inline]
+    pub(super) fn new<B>(request: &'a Request<B>, gate: &'a Gate, peer: Option<IpAddr>) -> Self {
+        let (headers, extensions) = (request.headers(), request.extensions());
+        Self { method: request.method(), uri: request.uri(), headers, extensions, gate, peer }
+    }
+
     /// The URI with the prefix that a nested router strips.
     pub(super) fn original_uri(&self) -> &'a Uri {
-        self.parts.extensions.get::<OriginalUri>().map_or(&self.parts.uri, |original| &original.0)
+        self.extensions.get::<OriginalUri>().map_or(self.uri, |original| &original.0)
     }
 }
 
@@ -54,14 +66,6 @@ fn reported_peer(extensions: &Extensions) -> Option<SocketAddr> {
         return connection.remote_addr();
     }
     extensions.get().map(|MockConnectInfo(peer)| *peer)
-}
-
-impl Deref for Head<'_> {
-    type Target = Parts;
-
-    fn deref(&self) -> &Parts {
-        self.parts
-    }
 }
 
 /// Leaves out the URI and the headers, which may hold credentials.

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
-use http::request::Parts;
+use http::{Extensions, Response};
 use throttlex_core::Key;
 use throttlex_policy::Request;
 use tower_layer::Layer;
@@ -19,8 +18,8 @@ use crate::{Denied, Limiter, PolicyLimiter};
 
 /// Limits the requests to a server, by a [`Limiter`] or a [`PolicyLimiter`].
 ///
-/// A denied request is answered here. An admitted one goes on with an [`Admission`](super::Admission), whose
-/// permit is held until the response's body ends or the client leaves.
+/// A denied request is answered here. An admitted one holds its concurrency slots until the response's body
+/// ends or the client leaves, and a 5xx counts as a failure for breakers and adaptive limits.
 ///
 /// | Reason | HTTP | gRPC |
 /// |---|---|---|
@@ -56,11 +55,17 @@ impl<L: Into<AnyLimiter>> RateLimitLayer<L> {
     /// Says where to find the address of the socket's peer, for a listener that reports it in a type of its
     /// own. By default it is axum's `ConnectInfo<SocketAddr>`, tonic's `TcpConnectInfo` (feature `tonic`),
     /// or what [`RateLimit::with_peer`] was given.
-    pub fn peer(self, peer: impl Fn(&Parts) -> Option<IpAddr> + Send + Sync + 'static) -> Self {
+    pub fn peer(self, peer: impl Fn(&Extensions) -> Option<IpAddr> + Send + Sync + 'static) -> Self {
         self.with(|gate| gate.peer = Some(Arc::new(peer)))
     }
 
-    /// Sets what each request costs, which is 1 by default. A handler can settle it later.
+    /// Gives handlers an [`Admission`](super::Admission), with which they can read the decision and settle
+    /// a cost. It takes more time, and more memory for each key, than only counting the request.
+    pub fn with_admission(self) -> Self {
+        self.with(|gate| gate.hands_on = true)
+    }
+
+    /// Sets what each request costs, which is 1 by default.
     pub fn cost(self, cost: impl Fn(&Head<'_>) -> u64 + Send + Sync + 'static) -> Self {
         self.with(|gate| gate.cost = Some(Arc::new(cost)))
     }

@@ -40,7 +40,7 @@ impl Refusal {
         if status == StatusCode::INTERNAL_SERVER_ERROR {
             tracing::error!(target: "throttlex", "{detail}");
         }
-        let mut response = match grpc::content_type(&head.headers) {
+        let mut response = match grpc::content_type(head.headers) {
             Some(content_type) => grpc::refusal(content_type, status, &detail, wait),
             None => problem(status, detail, denied),
         };

@@ -9,15 +9,15 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use throttlex_core::Micros;
 use tower_service::Service;
 
-use super::gate::Gate;
-use super::{Admission, Fields, Head, ResponseBody};
+use super::gate::{Gate, Grant};
+use super::refusal::Refusal;
+use super::{Fields, Head, ResponseBody};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -43,14 +43,14 @@ pin_project! {
     enum State<F, U> {
         Deciding { undecided: Box<U> },
         Calling { #[pin] response: F, passed: Option<Passed> },
-        Refused { response: Response<Bytes> },
+        Refused { response: Box<Response<Bytes>> },
     }
 }
 
 /// A request whose decision needs a remote store or a wait.
 struct Undecided<S, B> {
-    decision: Option<BoxFuture<'static, (Parts, Verdict)>>,
-    admitted: Option<(Parts, Passed)>,
+    decision: Option<BoxFuture<'static, (Request<()>, Verdict)>>,
+    admitted: Option<(Request<()>, Passed)>,
     body: Option<B>,
     inner: S,
     /// Whether `inner` is to give up its reservation if the decision takes time.
@@ -59,13 +59,13 @@ struct Undecided<S, B> {
 
 /// What the response to an admitted request needs.
 struct Passed {
-    admission: Admission,
+    grant: Grant,
     fields: Fields,
     /// When it was admitted, if the fields show that.
     at: Micros,
 }
 
-type Verdict = Result<Passed, Response<Bytes>>;
+type Verdict = Result<Passed, Box<Response<Bytes>>>;
 
 impl<S> RateLimit<S> {
     pub(super) fn new(inner: S, gate: Arc<Gate>) -> Self {
@@ -92,26 +92,45 @@ where
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (mut parts, body) = request.into_parts();
-        if self.gate.is_immediate() {
-            let verdict = pin!(judge(&self.gate, &mut parts, self.peer)).now_or_never();
-            match verdict {
-                Some(Ok(passed)) => {
-                    let response = self.inner.call(Request::from_parts(parts, body));
-                    return ResponseFuture { state: State::Calling { response, passed: Some(passed) } };
-                }
-                Some(Err(response)) => {
-                    self.inner = self.inner.clone();
-                    return ResponseFuture { state: State::Refused { response } };
-                }
-                None => {}
+    #[inline]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let Some(verdict) = self.decide_now(&mut request) else { return self.decide_later(request) };
+        let state = match verdict {
+            Ok(passed) => State::Calling { response: self.inner.call(request), passed: Some(passed) },
+            Err(response) => {
+                self.inner = self.inner.clone();
+                State::Refused { response }
             }
-        }
+        };
+        ResponseFuture { state }
+    }
+}
+
+impl<S: Clone> RateLimit<S> {
+    /// `None` if the decision may take time, in which case nothing was done.
+    #[inline]
+    fn decide_now<B>(&self, request: &mut Request<B>) -> Option<Verdict> {
+        let gate = Some(&*self.gate).filter(|gate| gate.is_immediate())?;
+        let head = Head::new(request, gate, self.peer);
+        let answer = match gate.check(&head) {
+            Some(answer) => answer.map(Grant::Checked).map_err(Refusal::Denied),
+            None => pin!(gate.decide(&head)).now_or_never()?,
+        };
+        Some(conclude(gate, self.peer, request, answer))
+    }
+
+    #[inline(never)]
+    fn decide_later<B>(&mut self, request: Request<B>) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
         let (gate, peer, unready) = (self.gate.clone(), self.peer, self.inner.clone());
+        let (parts, body) = request.into_parts();
         let decision = async move {
-            let verdict = judge(&gate, &mut parts, peer).await;
-            (parts, verdict)
+            let mut request = Request::from_parts(parts, ());
+            let answer = gate.decide(&Head::new(&request, &gate, peer)).await;
+            let verdict = conclude(&gate, peer, &mut request, answer);
+            (request, verdict)
         };
         let undecided = Box::new(Undecided {
             decision: Some(decision.boxed()),
@@ -124,19 +143,47 @@ where
     }
 }
 
-/// Decides a request, and puts the admission among its extensions.
-async fn judge(gate: &Gate, parts: &mut Parts, peer: Option<IpAddr>) -> Verdict {
-    let head = Head { parts, gate, peer };
-    let admission = Admission::new(gate.decide(&head).await.map_err(|refusal| refusal.response(&head))?);
-    parts.extensions.insert(admission.clone());
+/// Answers a refusal, or hands the admission on.
+#[inline]
+fn conclude<B>(
+    gate: &Gate,
+    peer: Option<IpAddr>,
+    request: &mut Request<B>,
+    answer: Result<Grant, Refusal>,
+) -> Verdict {
+    let grant = answer.map_err(|refusal| refusal.response(&Head::new(request, gate, peer)))?;
+    if let (Grant::Held(admission), true) = (&grant, gate.hands_on) {
+        request.extensions_mut().insert(admission.clone());
+    }
     let at = if matches!(gate.fields, Fields::XRateLimit | Fields::Both) { gate.context().now() } else { 0 };
-    Ok(Passed { admission, fields: gate.fields, at })
+    Ok(Passed { grant, fields: gate.fields, at })
+}
+
+impl Passed {
+    fn fail(&self) {
+        if let Grant::Held(admission) = &self.grant {
+            admission.count_as_failure();
+        }
+    }
+
+    #[inline]
+    fn finish<R: Body>(self, mut response: Response<R>) -> Response<ResponseBody<R>> {
+        let limits = match &self.grant {
+            Grant::Checked(allowed) => allowed.limits(),
+            Grant::Held(admission) => admission.limits(),
+        };
+        self.fields.write(response.headers_mut(), limits, None, || self.at);
+        match self.grant {
+            Grant::Checked(_) => response.map(ResponseBody::plain),
+            Grant::Held(admission) => ResponseBody::admitted(response, admission),
+        }
+    }
 }
 
 impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<State<S::Future, Self>, S::Error>> {
         if let Some(decision) = &mut self.decision {
-            let Poll::Ready((parts, verdict)) = decision.poll_unpin(cx) else {
+            let Poll::Ready((request, verdict)) = decision.poll_unpin(cx) else {
                 if std::mem::take(&mut self.gives_way) {
                     self.inner = self.inner.clone();
                 }
@@ -144,16 +191,16 @@ impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
             };
             self.decision = None;
             match verdict {
-                Ok(passed) => self.admitted = Some((parts, passed)),
+                Ok(passed) => self.admitted = Some((request, passed)),
                 Err(response) => return Poll::Ready(Ok(State::Refused { response })),
             }
         }
         let readiness = ready!(self.inner.poll_ready(cx));
-        let Some(((parts, passed), body)) = self.admitted.take().zip(self.body.take()) else {
+        let Some(((request, passed), body)) = self.admitted.take().zip(self.body.take()) else {
             return Poll::Pending;
         };
-        readiness.inspect_err(|_| passed.admission.count_as_failure())?;
-        let response = self.inner.call(Request::from_parts(parts, body));
+        readiness.inspect_err(|_| passed.fail())?;
+        let response = self.inner.call(request.map(|()| body));
         Poll::Ready(Ok(State::Calling { response, passed: Some(passed) }))
     }
 }
@@ -175,13 +222,11 @@ where
                 }
                 Stage::Calling { response, passed } => {
                     let response = ready!(response.poll(cx));
-                    let Some(Passed { admission, fields, at }) = passed.take() else { return Poll::Pending };
-                    let mut response = response.inspect_err(|_| admission.count_as_failure())?;
-                    fields.write(response.headers_mut(), admission.limits(), None, || at);
-                    return Poll::Ready(Ok(ResponseBody::admitted(response, admission)));
+                    let Some(passed) = passed.take() else { return Poll::Pending };
+                    return Poll::Ready(response.inspect_err(|_| passed.fail()).map(|ok| passed.finish(ok)));
                 }
                 Stage::Refused { response } => {
-                    return Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::refused)));
+                    return Poll::Ready(Ok(std::mem::take(&mut **response).map(ResponseBody::refused)));
                 }
             }
         }

@@ -121,6 +121,8 @@ impl Link {
         node: u32,
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
+        #[cfg(feature = "metrics")]
+        let call = self.context.observer.store_call(self.name, &self.context.clock, call);
         if self.store.keeps_time() {
             return call.await;
         }
