@@ -64,3 +64,15 @@ fn spent_keys_are_reclaimed_once_traffic_moves_on() {
         assert!(heap.bytes_max > 1_000_000 && heap.bytes_current < 10_000, "{limits}: {heap:?}");
     }
 }
+
+#[test]
+fn a_store_for_replays_forgets_spent_keys_before_it_grows() {
+    let (store, clock) = (MemoryStore::for_replay(), ManualClock::new());
+    let limiter = on(&store, &clock, "1/s").build().unwrap();
+    for key in 0..50_000 {
+        limiter.check(key).blocking().unwrap();
+        clock.advance(SECOND / 100);
+    }
+    assert!((100..2_000).contains(&store.stats().keys), "{store:?}");
+    assert_eq!(store.stats().evictions, 0);
+}

@@ -17,7 +17,7 @@ use crate::functions::Functions;
 use crate::traffic::Entry;
 use crate::wording;
 
-/// No budget to speak of: an eviction would change the answers.
+/// For breakers and adaptive counts, no budget to speak of: an eviction would change the answers.
 const MEMORY: usize = usize::MAX / 2;
 
 pub struct Player {
@@ -66,7 +66,7 @@ pub struct Applied {
 impl Player {
     /// Every store that the policy names is the Redis at `url`, or else memory.
     pub fn new(file: &Path, functions: &Functions, url: Option<&str>) -> Result<Self> {
-        let (name, policy) = (wording::path(file), without_leases(Policy::from_file(file)?)?);
+        let (name, policy) = (wording::path(file), on_one_store(Policy::from_file(file)?)?);
         if let Some(function) = policy.functions().find(|function| !functions.has(function)) {
             bail!(
                 "{name} calls the program's function `{function}`: give its results with --function {function}=FILE"
@@ -83,13 +83,10 @@ impl Player {
                 }
             });
         }
-        for store in policy.stores() {
-            builder = match &namespace {
-                Some(namespace) => builder.named_store(store, namespace.store.clone()),
-                None => builder.named_store(store, MemoryStore::with_budget(MEMORY)),
-            };
-        }
-        builder = namespace.iter().fold(builder, |builder, namespace| builder.store(namespace.store.clone()));
+        builder = match &namespace {
+            Some(namespace) => builder.store(namespace.store.clone()),
+            None => builder.store(MemoryStore::for_replay()),
+        };
         Ok(Self {
             name,
             namespace,
@@ -163,13 +160,17 @@ impl Needs {
     }
 }
 
-/// A lease saves a fleet round trips, and memory ignores it. Without, Redis gives the same answers as memory.
-fn without_leases(policy: Policy) -> Result<Policy> {
-    if policy.rules().iter().all(|rule| rule.terms().lease.is_none()) {
+/// The policy with all its rules on the default store, and with no leases. Those save a fleet round trips, and
+/// memory ignores them, so only without them does Redis give the same answers.
+fn on_one_store(policy: Policy) -> Result<Policy> {
+    let is_plain = |rule: &Rule| rule.terms().lease.is_none() && rule.store().is_none();
+    if policy.rules().iter().all(is_plain) && policy.stores().next().is_none() {
         return Ok(policy);
     }
-    // A policy prints with one statement on each line.
+    // A policy prints with one statement on each line, and its `store` blocks last.
     let text = policy.to_string();
-    let kept: Vec<_> = text.lines().map(str::trim_start).filter(|line| !line.starts_with("lease ")).collect();
+    let lines = text.lines().take_while(|line| !line.starts_with("store ")).map(str::trim_start);
+    let kept: Vec<_> =
+        lines.filter(|line| !line.starts_with("lease ") && !line.starts_with("store ")).collect();
     Ok(kept.join("\n").parse()?)
 }

@@ -11,7 +11,7 @@ const POLICY: &str = r#"
 rule sliding { when kind == 0; per user; limit 3/10s; ban 20s }
 rule fixed { when kind == 1; per user; limit 40/min fixed cost size; lease 5s }
 rule bucket { when kind == 2; per user; limit 1/3s burst 2, 30/hour; store eu }
-rule leaky { when kind == 3; per user; limit 7/min leaky }
+rule leaky { when kind == 3; per user; limit 7/min leaky; store local }
 rule slots { per user; limit 3 concurrent }
 rule trial { limit 2/s; shadow }
 store default { timeout 1ms; on failure allow }"#;

@@ -103,6 +103,15 @@ impl MemoryStore {
         self
     }
 
+    /// A store with no budget, which forgets spent keys only when a table is full. It is for replays: sweeps are
+    /// paced by the clock, so on one that races they would be most of the work.
+    #[doc(hidden)]
+    pub fn for_replay() -> Self {
+        let store = Self::with_budget(usize::MAX / 2);
+        store.0.sweep.stop();
+        store
+    }
+
     /// How full it is.
     pub fn stats(&self) -> MemoryStats {
         let empty = MemoryStats { evictions: self.0.evictions.load(Relaxed), ..MemoryStats::default() };

@@ -39,6 +39,11 @@ impl Sweep {
         now.wrapping_sub(self.began.load(Relaxed)) >= self.rest.load(Relaxed)
     }
 
+    /// Makes it never due again.
+    pub(super) fn stop(&self) {
+        self.rest.store(Micros::MAX, Relaxed);
+    }
+
     #[cold]
     pub(super) fn step(&self, shards: &[SpinLock<Shard>], common: &Common, now: Micros) {
         let Some(mut round) = self.round.try_lock() else { return };
