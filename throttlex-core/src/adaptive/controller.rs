@@ -5,7 +5,7 @@ use super::latency::Latency;
 use super::ratio::Ratio;
 use super::trend::Trend;
 use super::trouble::Trouble;
-use crate::limit::{Algorithm, Limit};
+use crate::limit::{Algorithm, Limit, Period};
 use crate::time::{CENTURY, DAY, Micros, SECOND, STANDSTILL, micros};
 
 /// The most that the count rises in a beat.
@@ -151,12 +151,13 @@ impl Controller {
     pub fn admitted(&mut self, now: Micros) {
         self.advance(now);
         self.unanswered = true;
+        self.trend.admitted();
     }
 
     /// Notes that this limit denied a request, for `wait` if that is known.
     pub fn denied(&mut self, wait: Option<Micros>, now: Micros) {
         self.advance(now);
-        self.trend.press_until(now.saturating_add(self.lag.max(wait.unwrap_or(0))));
+        self.trend.denied(self.burst(), now.saturating_add(self.lag.max(wait.unwrap_or(0))));
     }
 
     /// Takes the outcome of the call that was admitted at `admitted`.
@@ -325,14 +326,21 @@ impl Controller {
 
     /// How long the limit takes to admit all that it can admit at once.
     fn window(&self) -> Micros {
-        let Ok(quota) = self.limit.quota() else { return 0 };
-        let burst = match self.limit.algorithm {
-            Algorithm::Concurrent => return 0,
-            Algorithm::Fixed if quota.period() == 0 => return 31 * DAY,
-            Algorithm::Leaky => 1,
-            _ => self.limit.burst.unwrap_or(whole(self.level)),
+        let period = match self.limit.period {
+            None => 0,
+            Some(Period::Month) => 31 * DAY,
+            Some(Period::Span(span)) => micros(span),
         };
-        (u128::from(quota.period()) * u128::from(burst) / u128::from(whole(self.level))) as Micros
+        (u128::from(period) * u128::from(self.burst()) / u128::from(whole(self.level))) as Micros
+    }
+
+    /// How much the limit admits at once.
+    fn burst(&self) -> u64 {
+        if self.limit.algorithm == Algorithm::Leaky {
+            1
+        } else {
+            self.limit.burst.unwrap_or(whole(self.level))
+        }
     }
 
     fn is_concurrency(&self) -> bool {

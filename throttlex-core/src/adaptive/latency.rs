@@ -4,13 +4,13 @@ use super::ratio::Ratio;
 use crate::time::{CENTURY, Micros};
 
 /// The mean moves half-way to a round's own when the round has this many calls.
-const INERTIA: u64 = 6;
+const INERTIA: u64 = 5;
 /// The beats over which the crest sinks back to the mean.
 const CREST_MEMORY: u64 = 9;
 /// The beats over which the floor follows a service that has become slower for good.
 const FLOOR_MEMORY: u64 = 600;
 /// Up to this much of the way from the floor to the target, latency is noise.
-const CALM: Ratio = Ratio::per_mille(130);
+const CALM: Ratio = Ratio::per_mille(125);
 /// From this much of the way on, there is a queue and the count stops rising.
 const QUEUEING: Ratio = Ratio::per_mille(320);
 

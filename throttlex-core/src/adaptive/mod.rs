@@ -25,6 +25,8 @@ mod controller;
 mod echo;
 mod latency;
 mod ratio;
+#[cfg(test)]
+mod tests;
 mod trend;
 
 mod trouble;

@@ -9,6 +9,8 @@ const WARM_UP: u64 = 8;
 const FULL_SPEED: u64 = 12;
 /// The beats of pressure that are left after a cut.
 const AFTER_CUT: u64 = 5;
+/// The weight of one request in the share that is denied.
+const REQUEST_WEIGHT: Ratio = Ratio::per_mille(30);
 
 /// How long demand has been pressing on the limit.
 #[derive(Clone, Debug, Default)]
@@ -16,11 +18,22 @@ pub(super) struct Trend {
     pressed_until: Micros,
     /// Grows with the time under pressure, and shrinks twice as fast without.
     pressure: Micros,
+    /// The share of the latest requests that were denied.
+    denied: Ratio,
 }
 
 impl Trend {
-    pub fn press_until(&mut self, until: Micros) {
-        self.pressed_until = self.pressed_until.max(until);
+    pub fn admitted(&mut self) {
+        self.denied = self.denied.times(REQUEST_WEIGHT.rest());
+    }
+
+    /// Notes a denial by a limit that admits `burst` at once. Where that is few, chance alone gets some
+    /// requests denied while most of the limit goes unused, so it takes more of them to be pressure.
+    pub fn denied(&mut self, burst: u64, until: Micros) {
+        self.denied = self.denied.rest().times(REQUEST_WEIGHT.rest()).rest();
+        if self.denied >= Ratio::share(1, 2 * burst + 1) {
+            self.pressed_until = self.pressed_until.max(until);
+        }
     }
 
     pub fn is_pressed(&self, now: Micros) -> bool {

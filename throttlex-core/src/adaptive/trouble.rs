@@ -52,6 +52,6 @@ impl Trouble {
 
     /// The share of calls that failed, discounted so that a blip of a few milliseconds is not an outage.
     pub fn failing(&self, volume: u64) -> Ratio {
-        Ratio::share(self.failures, self.calls + 4 + volume / 4)
+        Ratio::share(self.failures, self.calls + 4 + volume / 2)
     }
 }
