@@ -1,0 +1,12 @@
+//! Breaker rules and adaptive limits, through the public API.
+
+mod adaptive;
+mod bare;
+mod breaker;
+mod example_policy;
+mod memory;
+mod redis;
+mod rig;
+mod settling;
+#[allow(dead_code, unused_imports, reason = "the benchmark uses the rest")]
+mod simulation;
