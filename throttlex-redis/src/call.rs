@@ -33,6 +33,7 @@ pub(crate) enum Company {
 }
 
 impl Call {
+    #[inline]
     pub(crate) fn new(request: Request, timeout: Duration) -> (Self, oneshot::Receiver<Reply>) {
         let (caller, reply) = oneshot::channel();
         let (arrived, company) = (Duration::ZERO, Company::Slot);

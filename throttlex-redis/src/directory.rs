@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::select_ok;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use redis::{ConnectionAddr, Value, cmd, from_redis_value_ref};
 
@@ -55,18 +55,8 @@ impl Directory {
     pub(crate) async fn discover(&self, trouble: bool) -> Result<Vec<Share>, Error> {
         let mut informants = self.informants.lock().clone();
         informants.rotate_left(usize::from(trouble));
-        let questions = (0..).zip(&informants).map(|(turn, informant)| {
-            let ask = async move {
-                if turn > 0 {
-                    tokio::time::sleep(HEAD_START * turn).await;
-                }
-                Ok::<_, Error>((turn, self.ask(informant).await?))
-            };
-            ask.boxed()
-        });
-        let (turn, shares) = select_ok(questions).await?.0;
-
-        informants.rotate_left(turn as usize);
+        let (turn, shares) = self.first_answer(&informants).await?;
+        informants.rotate_left(turn);
         let mut primaries = Vec::new();
         add_new(&mut primaries, shares.iter().map(|(server, _)| server));
         if *self.layout() == Layout::Cluster {
@@ -104,6 +94,27 @@ impl Directory {
             }
         }
         Ok(deleted)
+    }
+
+    /// The first answer, and whose it is.
+    async fn first_answer(&self, informants: &[Server]) -> Result<(usize, Vec<Share>), Error> {
+        let mut questions = FuturesUnordered::new();
+        for (turn, informant) in informants.iter().enumerate() {
+            questions.push(async move {
+                if turn > 0 {
+                    tokio::time::sleep(HEAD_START * turn as u32).await;
+                }
+                (turn, self.ask(informant).await)
+            });
+        }
+        let mut errors = Vec::new();
+        while let Some((turn, answer)) = questions.next().await {
+            match answer {
+                Ok(shares) => return Ok((turn, shares)),
+                Err(error) => errors.push(error),
+            }
+        }
+        Err(errors.into_iter().reduce(Error::and).unwrap_or_else(|| Error::settings("the URL has no host")))
     }
 
     async fn ask(&self, informant: &Server) -> Result<Vec<Share>, Error> {

@@ -20,6 +20,7 @@ use crate::routes::Routes;
 use crate::server::Server;
 use crate::stopwatch::Stopwatch;
 use crate::target::Layout;
+use crate::vigil::Vigil;
 
 /// The least time between two searches for the primaries.
 const SEARCH_PAUSE: Duration = Duration::from_millis(25);
@@ -39,6 +40,7 @@ pub(crate) struct Driver {
     /// Calls whose keys lie on both sides of a slot's move. They are tried again at the next tick.
     parked: Vec<Call>,
     stopwatch: Stopwatch,
+    vigil: Vigil,
     search: Option<BoxFuture<'static, Result<Vec<Share>, Error>>>,
     next_search: Instant,
     sentinel_poll: Option<Interval>,
@@ -66,6 +68,7 @@ impl Driver {
             arrivals: Vec::new(),
             parked: Vec::new(),
             stopwatch: Stopwatch::new(),
+            vigil: Vigil::default(),
             search: None,
             next_search: Instant::now(),
             sentinel_poll,
@@ -79,6 +82,7 @@ impl Driver {
         let now = self.stopwatch.read();
         let mut arrivals = mem::take(&mut self.arrivals);
         let is_open = self.inbox.take(&mut arrivals);
+        let arrived = arrivals.len();
         let has_ticked = self.stopwatch.has_ticked();
         let parked = if has_ticked { mem::take(&mut self.parked) } else { Vec::new() };
         for call in parked.into_iter().chain(arrivals.drain(..)) {
@@ -114,12 +118,18 @@ impl Driver {
             return Poll::Ready(());
         }
         drop(calls);
-        if self.parked.is_empty() && self.nodes.iter().all(Node::is_idle) {
+        let is_idle = self.parked.is_empty() && self.nodes.iter().all(Node::is_idle);
+        if is_idle {
             self.stopwatch.rest();
         } else {
             self.stopwatch.keep_ticking(cx);
         }
-        self.inbox.wait(self.nodes.iter().map(|node| node.queue.len()).sum(), is_open, cx.waker());
+        let mut wanted =
+            self.nodes.iter().filter(|node| node.server.is_some()).map(Node::appetite).min().unwrap_or(1);
+        if self.vigil.goes_on(now, arrived, is_idle, cx) {
+            wanted = usize::MAX;
+        }
+        self.inbox.wait(self.nodes.iter().map(|node| node.queue.len()).sum(), wanted, is_open, cx.waker());
         Poll::Pending
     }
 

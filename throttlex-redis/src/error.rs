@@ -27,6 +27,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// What two servers have failed with, as one error. It is silence only if both are.
+    pub(crate) fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Server { address, cause }, other) | (other, Self::Server { address, cause }) => {
+                Self::Server { address, cause: format!("{cause}; {other}") }
+            }
+            (first, _) => first,
+        }
+    }
+
     pub(crate) fn settings(cause: impl ToString) -> Self {
         Self::Settings(cause.to_string())
     }

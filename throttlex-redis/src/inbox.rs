@@ -19,6 +19,8 @@ struct State {
     calls: Vec<Call>,
     /// How many calls the thread has taken and not sent.
     taken: usize,
+    /// The thread is woken once there are this many calls.
+    wanted: usize,
     waker: Option<Waker>,
     closed: bool,
 }
@@ -28,6 +30,7 @@ impl Inbox {
         Self { bound, state: Mutex::default() }
     }
 
+    #[inline]
     pub(crate) fn push(&self, call: Call) -> Result<(), StoreError> {
         // Refusing an amendment would leak a slot or forgive a debt, so overload must not crowd them out.
         let bound = if call.request.amends { self.bound.saturating_mul(2) } else { self.bound };
@@ -39,7 +42,7 @@ impl Inbox {
             return Err(StoreError::QueueFull);
         }
         state.calls.push(call);
-        let waker = state.waker.take();
+        let waker = if state.calls.len() >= state.wanted { state.waker.take() } else { None };
         drop(state);
         waker.into_iter().for_each(Waker::wake);
         Ok(())
@@ -53,11 +56,11 @@ impl Inbox {
         !state.closed
     }
 
-    /// Notes that `unsent` of the calls taken are still waiting, and wakes `waker` when there is more to take.
-    pub(crate) fn wait(&self, unsent: usize, was_open: bool, waker: &Waker) {
+    /// Notes that `unsent` of the calls taken are still waiting, and wakes `waker` when there are `wanted` more.
+    pub(crate) fn wait(&self, unsent: usize, wanted: usize, was_open: bool, waker: &Waker) {
         let mut state = self.state.lock();
-        state.taken = unsent;
-        if state.calls.is_empty() && state.closed != was_open {
+        (state.taken, state.wanted) = (unsent, wanted);
+        if state.calls.len() < wanted && state.closed != was_open {
             state.waker.get_or_insert_with(|| waker.clone());
         } else {
             drop(state);

@@ -1,6 +1,6 @@
 //! The names of keys in Redis: `PREFIX:1:LIMITER:RULE:{KEY}`.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::percent_encode_byte;
 use smallvec::SmallVec;
 use throttlex_core::{KeyBytes, Scope};
 
@@ -10,10 +10,9 @@ use crate::error::Error;
 pub(crate) const SLOTS: u16 = 16_384;
 /// The version of the names and of what is stored under them.
 const FORMAT: u8 = 1;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// Bytes that are seldom too many for the stack.
-pub(crate) type Buffer = SmallVec<[u8; 192]>;
+/// Bytes that are seldom too many to keep inline. Memory that another thread frees is slow to allocate.
+pub(crate) type Buffer = SmallVec<[u8; 160]>;
 
 /// The keys under one prefix.
 #[derive(Clone, Debug)]
@@ -47,9 +46,9 @@ impl Keys {
         if !self.cluster {
             return 0;
         }
-        let mut checksum = crc16::State::<crc16::XMODEM>::new();
-        percent_encode(key.as_bytes(), ESCAPED).for_each(|piece| checksum.update(piece.as_bytes()));
-        checksum.get() % SLOTS
+        let mut tag = Buffer::new();
+        escape(key.as_bytes(), &mut tag);
+        crc16::State::<crc16::XMODEM>::calculate(&tag) % SLOTS
     }
 
     /// A pattern for `SCAN` that matches at least these keys.
@@ -66,5 +65,18 @@ impl Keys {
 
 /// Appends `text` with all but letters, digits and `-._` percent-encoded.
 pub(crate) fn escape(text: &[u8], out: &mut Buffer) {
-    percent_encode(text, ESCAPED).for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_');
+    for piece in text.chunks(16) {
+        let (mut escaped, mut length) = ([0; 3 * 16], 0);
+        for byte in piece {
+            if is_plain(byte) {
+                escaped[length] = *byte;
+                length += 1;
+            } else {
+                escaped[length..length + 3].copy_from_slice(percent_encode_byte(*byte).as_bytes());
+                length += 3;
+            }
+        }
+        out.extend_from_slice(&escaped[..length]);
+    }
 }

@@ -23,6 +23,7 @@ mod server;
 mod stopwatch;
 mod store;
 mod target;
+mod vigil;
 mod worker;
 
 pub use builder::RedisStoreBuilder;

@@ -16,12 +16,9 @@ use crate::error::Error;
 use crate::flight::{Flight, Refusal, Refused};
 use crate::server::{Connection, Server};
 
-/// With two round trips under way, Redis works on one while the other's callers are answered, and more
-/// calls gather for the next.
-const FEW_FLIGHTS: usize = 2;
-/// More leave when they are full, or when the last left [`LONG_AGO`] because the server is far away.
-const MOST_FLIGHTS: usize = 32;
-const LONG_AGO: Duration = Duration::from_millis(1);
+/// A server gets more round trips at once for each time this fits into its quickest, up to [`FARTHEST`].
+const NEAR: Duration = Duration::from_micros(200);
+const FARTHEST: u32 = 32;
 /// The least time between two attempts to connect.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(25);
 /// A silent connection is kept this long. If the server was only slow, calls then stay in order.
@@ -43,6 +40,8 @@ pub(crate) struct Node {
     /// Whether a call in flight has timed out since then. What was sent now would only be charged late.
     stalled: bool,
     knows_script: bool,
+    /// The quickest round trip on this connection.
+    quickest: Option<Duration>,
     next_attempt: Option<Instant>,
 }
 
@@ -65,7 +64,7 @@ impl Node {
     /// Hands out the replies that have come, and sends what it can.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, now: Duration, margin: &str) {
         self.receive(cx, now);
-        while self.poll_link(cx, now) && self.should_send(now) {
+        while self.poll_link(cx, now) && self.queue.len() >= self.calls_for_a_flight() {
             self.send(cx, now, margin);
         }
     }
@@ -123,6 +122,11 @@ impl Node {
         self.queue.drain(..).for_each(|mut call| call.answer(Err(error.clone())));
     }
 
+    /// How many more calls it takes before it has something to do.
+    pub(crate) fn appetite(&self) -> usize {
+        self.calls_for_a_flight().saturating_sub(self.queue.len()).max(1)
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.queue.is_empty() && self.flights.is_empty() && self.refused.is_empty()
     }
@@ -141,6 +145,7 @@ impl Node {
             match replies {
                 Ok(replies) => {
                     (self.heard, self.stalled) = (now, false);
+                    self.quickest = Some(self.quickest.unwrap_or(Duration::MAX).min(now - flight.left));
                     self.troubled |= flight.land(replies, server, &mut self.refused);
                 }
                 Err(error) => {
@@ -165,6 +170,7 @@ impl Node {
                     Poll::Pending => return false,
                     Poll::Ready(Ok(connection)) => {
                         (self.link, self.heard, self.knows_script) = (Link::Up(connection), now, false);
+                        self.quickest = None;
                     }
                     Poll::Ready(Err(error)) => {
                         (self.link, self.troubled) = (Link::Down, true);
@@ -197,14 +203,22 @@ impl Node {
         (self.link, self.stalled, self.troubled) = (Link::Down, false, true);
     }
 
-    fn should_send(&self, now: Duration) -> bool {
-        let is_due = || {
-            self.queue.len() >= FULL || self.flights.back().is_some_and(|last| now - last.left >= LONG_AGO)
-        };
-        !self.queue.is_empty()
-            && !self.stalled
-            && self.refused.is_empty()
-            && (self.flights.len() < FEW_FLIGHTS || self.flights.len() < MOST_FLIGHTS && is_due())
+    /// How many calls must be waiting for another round trip to start.
+    ///
+    /// A near server gets two of a like size: it works on one while the other's callers are answered and
+    /// come back. Given more, it would read and answer them together, and then stand idle. A far one gets
+    /// enough that calls seldom wait for an earlier reply.
+    fn calls_for_a_flight(&self) -> usize {
+        let distance = self.quickest.unwrap_or_default().min(NEAR * FARTHEST).div_duration_f32(NEAR) as usize;
+        match self.flights.back() {
+            _ if self.stalled || !self.refused.is_empty() || self.flights.len() >= 2 * (distance + 1) => {
+                usize::MAX
+            }
+            Some(last) if self.flights.len() > distance => {
+                (last.batches.iter().map(|batch| batch.calls.len()).sum::<usize>() * 7 / 8).clamp(1, FULL / 2)
+            }
+            _ => 1,
+        }
     }
 
     fn send(&mut self, cx: &mut Context<'_>, now: Duration, margin: &str) {

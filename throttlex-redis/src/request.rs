@@ -19,7 +19,7 @@ pub(crate) struct Request {
     /// The script's argument, then the keys' names.
     bytes: Buffer,
     /// Where the argument and each name ends.
-    ends: SmallVec<[usize; 3]>,
+    ends: SmallVec<[usize; 2]>,
     pub(crate) slot: u16,
     /// About how long it keeps Redis busy, in checks of one bucket.
     pub(crate) weight: usize,
@@ -27,6 +27,8 @@ pub(crate) struct Request {
     pub(crate) numbers: usize,
     /// Whether the script can answer a run of such requests at once.
     pub(crate) repeats: bool,
+    /// Whether `singles.lua` can answer it, if it is alone on its key.
+    pub(crate) is_single: bool,
     /// Whether it is an amendment, which is sent even if nobody waits for it.
     pub(crate) amends: bool,
 }
@@ -40,6 +42,7 @@ pub(crate) struct Answer {
 
 impl Request {
     /// `time` is `None` for Redis's own.
+    #[inline(always)]
     pub(crate) fn decide(keys: &Keys, charges: &Charges, time: Option<Micros>) -> Result<Self, StoreError> {
         let Charges { mode, parts, .. } = charges;
         if parts.len() > MOST_PARTS {
@@ -53,6 +56,8 @@ impl Request {
         };
         let repeats = repeats(charges);
         let mut request = Self::start(action, repeats, time, ticket, ttl, parts.len())?;
+        request.is_single =
+            repeats && matches!(&parts[..], [part] if matches!(&part.charges[..], [one] if is_small(one)));
         for part in parts {
             request.part(part.ban.unwrap_or(0), part.charges.len());
             part.charges.iter().for_each(|charge| request.charge(charge));
@@ -111,6 +116,7 @@ impl Request {
         self.repeats && self.bytes == earlier.bytes
     }
 
+    #[inline(always)]
     fn start(
         action: &str,
         repeats: bool,
@@ -122,8 +128,10 @@ impl Request {
         if time > Some(LATEST) {
             return Err(StoreError::failed("the store's clock is past the year 2252"));
         }
-        let (bytes, ends) = (Buffer::from_slice(action.as_bytes()), SmallVec::new());
-        let mut request = Self { bytes, ends, slot: 0, weight: 0, numbers: 0, repeats, amends: false };
+        let (bytes, ends) = (Buffer::new(), SmallVec::new());
+        let mut request =
+            Self { bytes, ends, slot: 0, weight: 0, numbers: 0, repeats, is_single: false, amends: false };
+        request.bytes.extend_from_slice(action.as_bytes());
         request.bytes.extend_from_slice(&[0, u8::from(!repeats)]);
         request.put([time.unwrap_or(0), ticket.0, length.min(CENTURY)]);
         request.bytes.extend_from_slice(&(parts as u16).to_le_bytes());
@@ -168,7 +176,7 @@ impl Request {
     }
 
     fn put<const N: usize>(&mut self, numbers: [u64; N]) {
-        let doubles = numbers.map(|number| (number.min(1 << 53) as f64).to_le_bytes());
+        let doubles = numbers.map(|number| (number.min(1 << 53) as i64 as f64).to_le_bytes());
         self.bytes.extend_from_slice(doubles.as_flattened());
     }
 
@@ -259,6 +267,18 @@ fn step_back(outcome: &mut Outcome, &Charge { quota, cost, .. }: &Charge, later:
 fn repeats(charges: &Charges) -> bool {
     charges.mode == Mode::Check
         && charges.parts.iter().flat_map(|part| &part.charges).all(|one| one.up_to == 0)
+}
+
+/// Whether a charge needs no more than plain arithmetic.
+fn is_small(&Charge { quota, cost, .. }: &Charge) -> bool {
+    (1..=quota.capacity()).contains(&cost)
+        && match quota.algorithm() {
+            Algorithm::Bucket => quota.capacity().saturating_mul(quota.period()) < 1 << 51,
+            // Weeks and months do not count from the epoch.
+            Algorithm::Fixed => !quota.period().is_multiple_of(7 * DAY),
+            Algorithm::Sliding => quota.count() <= 1_000,
+            Algorithm::Leaky | Algorithm::Concurrent => false,
+        }
 }
 
 /// About how many entries a limit's section has when it is full.

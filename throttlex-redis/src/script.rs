@@ -10,13 +10,17 @@ macro_rules! file_as_function {
 }
 
 pub(crate) const SOURCE: &str = concat!(
-    include_str!("lua/prelude.lua"),
+    include_str!("lua/start.lua"),
+    "local function runs(list)\n",
+    include_str!("lua/algorithm.lua"),
     file_as_function!("bucket"),
     file_as_function!("fixed"),
     file_as_function!("sliding"),
     file_as_function!("concurrent"),
-    file_as_function!("record", "values, algorithm"),
-    include_str!("lua/main.lua"),
+    file_as_function!("record", "algorithm"),
+    include_str!("lua/runs.lua"),
+    "end\n",
+    include_str!("lua/singles.lua"),
 );
 
 /// What `EVALSHA` knows the script by.

@@ -11,6 +11,7 @@ use throttlex_core::{
     Store, StoreError, Verdict,
 };
 use tokio::sync::oneshot;
+use tokio::task::coop::{Unconstrained, unconstrained};
 
 use crate::builder::RedisStoreBuilder;
 use crate::call::{Call, Reply};
@@ -126,9 +127,16 @@ impl RedisStore {
         self.0.clock.as_ref().map(Clock::now)
     }
 
-    fn send(&self, request: Request, timeout: Duration) -> Result<oneshot::Receiver<Reply>, StoreError> {
+    /// The reply is exempt from tokio's budget, under which a task that joins many calls would poll them all
+    /// again for every few that are answered.
+    #[inline]
+    fn send(
+        &self,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<Unconstrained<oneshot::Receiver<Reply>>, StoreError> {
         let (call, reply) = Call::new(request, timeout);
-        self.0.worker.inbox.push(call).map(|()| reply)
+        self.0.worker.inbox.push(call).map(|()| unconstrained(reply))
     }
 }
 

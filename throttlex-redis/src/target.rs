@@ -102,6 +102,7 @@ impl Target {
             require(CertificateDer::from_pem_slice(roots).is_ok(), "the TLS roots hold no PEM certificate")?;
         }
         // This fails if the program has chosen a provider, which is then used.
+        #[allow(deprecated, reason = "the provider with post-quantum algorithms needs more tools to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         for seed in &mut self.seeds {
             let client = redis::Client::build_with_tls(seed.clone(), certificates.clone());

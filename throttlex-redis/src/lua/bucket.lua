@@ -3,8 +3,8 @@
 -- `used` is the cost in use, rounded up, and `credit` is how much of its last unit has drained, in parts
 -- of the period. Each microsecond adds `rate` to `credit`, so nothing is rounded.
 
--- id, size, ends, at, epoch, used, credit, rate, peak
-local FORMAT, SIZE = '<sI4I7I7I7I7I6I7I7', 53
+-- id, size, ends, at, used, credit, rate, peak, epoch
+local FORMAT, SIZE = '<sI4I7I7I7I6I7I7I7', 53
 local CENTURY = 36525 * 864e8
 
 -- The rounded product, and exactly what the rounding lost (Dekker).
@@ -44,7 +44,7 @@ end
 -- The state, drained until now, and whether it had to be moved from the future.
 local function load(charge, head)
   if not head then return now, 0, 0, 0, charge.count, 0 end
-  local id, size, ends, at, epoch, used, credit, rate, peak = unpack(FORMAT, head)
+  local id, size, ends, at, used, credit, rate, peak, epoch = unpack(FORMAT, head)
   if id ~= charge.id or size ~= #head then return end
   if now >= ends then return now, 0, 0, 0, rate, 0 end
   if at > now + STANDSTILL then return now, 0, used, credit, rate, peak, true end
@@ -67,14 +67,17 @@ local function check(charge, times, hold, head)
   local period, count, capacity, leaky = charge.period, charge.count, charge.capacity, charge.leaky
   -- A count of 0 would never drain, so such a bucket goes on at the rate that it had.
   if count ~= rate and count > 0 then
+    local owed = used
     used, credit = cap(used, credit, count, period)
+    if used < owed then epoch = 0 end
     rate, peak, changed = count, math.max(peak, count), true
   end
 
   if leaky and times > 1 and charge.cost > 0 then times = 1 end
   local admitted, taken = take(charge, leaky and used > 0 and -1 or capacity - used, times)
+  local owed = used + taken
   if taken > 0 then
-    used, changed = used + taken, true
+    used, changed = owed, true
     if times == FORCE then used, credit = cap(used, credit, rate, period) end
     if hold and epoch == 0 then epoch, peak = hold.ticket, rate end
   end
@@ -82,7 +85,7 @@ local function check(charge, times, hold, head)
   local reset, slack = time_to_drain(used, at, credit, rate, period)
   if changed then
     local id = charge.id
-    head = pack(FORMAT, id, #id + SIZE, now + reset, at, epoch, used, credit, rate, peak)
+    head = pack(FORMAT, id, #id + SIZE, now + reset, at, used, credit, rate, peak, used < owed and 0 or epoch)
   end
   local wait, excess = 0, leaky and used or used + charge.cost - capacity
   if excess > 0 and charge.cost <= capacity then wait = time_to_drain(excess, at, credit, rate, period) end
@@ -107,7 +110,7 @@ local function give_back(refund, head)
     return head
   end
   local ends = now + time_to_drain(used, at, credit, rate, period)
-  return pack(FORMAT, refund.id, #head, ends, at, epoch, used, credit, rate, peak)
+  return pack(FORMAT, refund.id, #head, ends, at, used, credit, rate, peak, epoch)
 end
 
 return { check = check, give_back = give_back }

@@ -1,6 +1,6 @@
 -- Fixed windows.
 
--- id, size, ends, at, epoch, used
+-- id, size, ends, at, used, epoch
 local FORMAT, SIZE = '<sI4I7I7I7I7', 33
 local DAY = 864e8
 
@@ -27,7 +27,7 @@ end
 -- The state as of now, and whether it had to be moved from the future.
 local function load(charge, head)
   if head then
-    local id, size, ends, at, epoch, used = unpack(FORMAT, head)
+    local id, size, ends, at, used, epoch = unpack(FORMAT, head)
     if id ~= charge.id or size ~= #head then return end
     if at > now + STANDSTILL then return window_end(charge.period), now, 0, used, true end
     if now < ends then return ends, at, epoch, used end
@@ -40,13 +40,13 @@ local function check(charge, times, hold, head)
   if not ends then return end
   local count = charge.count
   local admitted, taken = take(charge, count - used, times)
+  local owed = used + taken
   if taken > 0 then
-    used, changed = used + taken, true
-    if used > MAX_USED then used = MAX_USED end
+    used, changed = owed < MAX_USED and owed or MAX_USED, true
     if at < now then at = now end
     if hold and epoch == 0 then epoch = hold.ticket end
   end
-  if changed then head = pack(FORMAT, charge.id, #charge.id + SIZE, ends, at, epoch, used) end
+  if changed then head = pack(FORMAT, charge.id, #charge.id + SIZE, ends, at, used, used < owed and 0 or epoch) end
   local reset = used > 0 and ends - now or 0
   local wait = used + charge.cost > count and charge.cost <= count and reset or 0
   return head, nil, admitted, wait, used < count and count - used or 0, reset, 0, taken, epoch, at
@@ -59,7 +59,7 @@ local function give_back(refund, head)
   elseif not changed then
     return head
   end
-  return pack(FORMAT, refund.id, #head, used > 0 and ends or 0, at, epoch, used)
+  return pack(FORMAT, refund.id, #head, used > 0 and ends or 0, at, used, epoch)
 end
 
 return { check = check, give_back = give_back }

@@ -1,4 +1,4 @@
--- Requests of any shape, on records of any shape. `values` and `algorithm` come from main.lua.
+-- Requests of any shape, on records of any shape. `algorithm` comes from runs.lua.
 
 -- id, size, ends
 local SECTION = '<sI4I7'

@@ -129,6 +129,7 @@ local function check(charge, times, hold, section, tail)
   local live, used = in_use(period)
   local admitted, taken = take(charge, count - used, times)
 
+  local receipt = 0
   if taken > 0 or moved then
     local amount = used + taken > MAX_USED and MAX_USED - used or taken
     if used + amount >= total_wrap then
@@ -137,6 +138,8 @@ local function check(charge, times, hold, section, tail)
     end
     local first, replaced = add(charge, amount, live)
     if hold and epoch == 0 and taken > 0 then epoch = hold.ticket end
+    receipt = epoch
+    if amount < taken then epoch = 0 end
     local rest = slice(replaced, live)
     live, used = live + 1 - replaced, used + amount
     if tail then section, tail = header(live) .. first, rest else section = header(live) .. first .. rest end
@@ -148,7 +151,7 @@ local function check(charge, times, hold, section, tail)
     wait = at - now + period - entry(search(live, false, count - cost))
   end
   local remaining, reset = used < count and count - used or 0, used > 0 and ends - now or 0
-  return section, tail, admitted, wait, remaining, reset, 0, taken, epoch, at
+  return section, tail, admitted, wait, remaining, reset, 0, taken, receipt, at
 end
 
 -- Takes the amount from the entry that was charged, unless that charge has expired.
