@@ -14,3 +14,7 @@ mod guide {}
 
 #[doc = include_str!("../docs/macro.md")]
 mod macro_page {}
+
+#[cfg(feature = "redis")]
+#[doc = include_str!("../docs/redis.md")]
+mod redis {}

@@ -1,0 +1,84 @@
+//! Passwords, permissions, databases, sockets and prefixes.
+
+use futures::executor::block_on;
+use throttlex::redis::RedisStore;
+use throttlex::{Limiter, SystemClock};
+use throttlex_test_support::Redis;
+
+use crate::calls::{connect, count, keys, limiter};
+
+fn url(redis: &Redis, login: &str) -> String {
+    format!("redis://{login}@127.0.0.1:{}", redis.port())
+}
+
+#[test]
+fn a_wrong_password_is_named_as_the_cause_and_never_shown() {
+    // A server without AUTH quotes the arguments of the unknown command.
+    for redis in [Redis::with("requirepass right"), Redis::with("rename-command AUTH \"\"")] {
+        let builder = RedisStore::builder(url(&redis, ":hunter2"));
+        let store = builder.clone().lazy().unwrap();
+        let (refused, failed) =
+            (block_on(builder.clone().connect()).unwrap_err(), count(&store, "k").unwrap_err());
+        assert!(
+            [refused.to_string(), failed.to_string()]
+                .iter()
+                .all(|text| text.contains("password was refused"))
+        );
+        let limiter = Limiter::builder("1/s").name("n").store(store.clone()).build().unwrap();
+        assert!(!format!("{builder:?} {store:?} {limiter:?} {refused:?} {failed:?}").contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_password_is_taken_from_the_url_or_the_builder() {
+    let redis = Redis::with("requirepass \"a/b@c\"");
+    assert_eq!(count(&connect(&url(&redis, ":a%2Fb%40c")), "k").unwrap(), 1);
+    assert_eq!(count(&RedisStore::builder(redis.url()).password("a/b@c").lazy().unwrap(), "k").unwrap(), 2);
+    let error = block_on(RedisStore::connect(redis.url())).unwrap_err().to_string();
+    assert!(error.contains("NOAUTH"), "{error}");
+}
+
+#[test]
+fn the_documented_permissions_are_enough() {
+    let page = include_str!("../../docs/redis.md");
+    let command: Vec<_> =
+        page.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap().split(' ').collect();
+    let redis = Redis::start();
+    redis.run::<()>(&command);
+    let store = connect(&url(&redis, "limiter:PASSWORD"));
+    let limiter = limiter("2/day, 1 concurrent", &store);
+    block_on(async {
+        limiter.acquire("k").await.unwrap().refund().await;
+        assert_eq!(limiter.check("k").await.unwrap().remaining(), 1);
+        limiter.reset("k").await.unwrap();
+    });
+    assert_eq!(redis.run::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+
+    redis.run::<()>(&["ACL", "SETUSER", "limiter", "-time"]);
+    assert!(count(&store, "k").is_err());
+    let store = RedisStore::builder(url(&redis, "limiter:PASSWORD")).clock(SystemClock).lazy().unwrap();
+    assert_eq!(count(&store, "k").unwrap(), 1);
+}
+
+#[test]
+fn databases_are_separate_and_a_socket_reaches_them() {
+    let redis = Redis::with("unixsocket r.sock");
+    let socket = format!("unix://{}/r.sock?db=3", redis.folder().display());
+    let counts = [redis.url() + "/3", socket, redis.url()].map(|url| count(&connect(&url), "k").unwrap());
+    assert_eq!(counts, [1, 2, 1]);
+}
+
+#[test]
+fn prefixes_are_separate_and_clearing_one_leaves_all_else() {
+    let redis = Redis::start();
+    let with = |prefix: &str| RedisStore::builder(redis.url()).prefix(prefix).lazy();
+    let stores = ["[a]*", "[a]*:1:x", "ab"].map(|prefix| with(prefix).unwrap());
+    for store in &stores {
+        (0..1_200).for_each(|key| assert_eq!(count(store, key).unwrap(), 1));
+    }
+    redis.run::<()>(&["SET", "[a]*:1:theirs", "1"]);
+    assert_eq!(block_on(stores[0].clear()).unwrap(), 1_200);
+    assert_eq!(keys(&redis).len(), 2_401);
+    assert_eq!(stores.each_ref().map(|store| count(store, 7).unwrap()), [1, 2, 2]);
+    assert!(with("{app}").unwrap_err().to_string().contains("brace"));
+}

@@ -1,0 +1,209 @@
+//! One server that fails in every way.
+
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::executor::block_on;
+use futures::future::join_all;
+use throttlex::redis::RedisStore;
+use throttlex::store::{Action, Mode};
+use throttlex::{Limiter, OnFailure, Reason, Store, StoreError};
+use throttlex_test_support::{Port, Proxy, Redis, wait_until};
+
+use crate::calls::{PATIENT, amendment, charges, connect, count, count_within, keys, limiter, unit};
+
+const BRIEF: Duration = Duration::from_millis(100);
+
+#[track_caller]
+fn assert_fails(result: Result<u64, StoreError>, cause: &str) {
+    assert!(
+        matches!(&result, Err(error @ StoreError::Failed(_)) if error.to_string().contains(cause)),
+        "{result:?}"
+    );
+}
+
+#[test]
+fn a_flushed_script_is_loaded_again_and_order_is_kept() {
+    let redis = Redis::start();
+    let store = connect(&redis.url());
+    for round in 0..3 {
+        redis.run::<()>(&["SCRIPT", "FLUSH"]);
+        let mut calls: Vec<_> =
+            (0..5_000).map(|_| count_within(&store, "k", PATIENT).boxed().shared()).collect();
+        calls.iter_mut().for_each(|call| drop(call.clone().now_or_never()));
+        let counts = block_on(join_all(calls)).into_iter().map(Result::unwrap);
+        assert!(counts.eq(round * 5_000 + 1..=round * 5_000 + 5_000));
+    }
+}
+
+#[test]
+fn it_recovers_from_a_kill_and_a_restart() {
+    let mut redis = Redis::start();
+    let store = connect(&redis.url());
+    assert_eq!(count(&store, "k").unwrap(), 1);
+    redis.kill();
+    assert_fails(count(&store, "k"), &redis.port().to_string());
+    assert_fails(count(&store, "k"), "refused");
+    redis.restart();
+    assert_eq!(count(&store, "k").unwrap(), 1);
+}
+
+#[test]
+fn a_connection_that_closed_while_idle_fails_no_call() {
+    let redis = Redis::start();
+    let store = connect(&redis.url());
+    assert_eq!(redis.run::<u64>(&["CLIENT", "KILL", "TYPE", "normal"]), 1);
+    // The store's thread has looked at its sockets once this has gone round.
+    block_on(store.clear()).unwrap();
+    assert_eq!(count(&store, "k").unwrap(), 1);
+}
+
+#[test]
+fn a_lazy_store_starts_while_redis_is_down() {
+    let mut redis = Redis::start();
+    redis.kill();
+    let store = RedisStore::lazy(redis.url()).unwrap();
+    assert_fails(count(&store, "k"), "refused");
+    assert!(block_on(RedisStore::connect(redis.url())).unwrap_err().to_string().contains("refused"));
+    redis.restart();
+    assert_eq!(count(&store, "k").unwrap(), 1);
+}
+
+#[test]
+fn a_charge_whose_reply_is_lost_is_made_once() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(&redis);
+    let store = connect(&proxy.url());
+    proxy.drop_next_reply();
+    assert_fails(count(&store, "k"), "connection was lost");
+    assert_eq!(count(&store, "k").unwrap(), 2);
+}
+
+#[test]
+fn a_frozen_server_times_each_call_out_by_its_own_timeout() {
+    let redis = Redis::start();
+    let store = connect(&redis.url());
+    redis.freeze();
+    let mut patient = count_within(&store, "patient", PATIENT).boxed();
+    assert!((&mut patient).now_or_never().is_none());
+    for _ in 0..3 {
+        let start = Instant::now();
+        assert!(matches!(block_on(count_within(&store, "k", BRIEF)), Err(StoreError::Timeout)));
+        assert!(start.elapsed() >= BRIEF);
+    }
+    redis.thaw();
+    assert_eq!(block_on(patient).unwrap(), 1);
+    // Only the first was sent: nothing follows a call that has timed out until the server answers.
+    assert_eq!(count(&store, "k").unwrap(), 2);
+}
+
+#[test]
+fn a_silent_connection_is_replaced() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(&redis);
+    let store = connect(&proxy.url());
+    proxy.swallow(true);
+    assert!(matches!(block_on(count_within(&store, "k", BRIEF)), Err(StoreError::Timeout)));
+    proxy.swallow(false);
+    assert_eq!(count(&store, "k").unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_backlog_far_longer_than_the_timeout_is_no_failure() {
+    let redis = Redis::start();
+    let store = connect(&redis.url());
+    let calls = (0..200_000).map(|call| count_within(&store, call % 1_000, Duration::from_secs(1)));
+    let counts = join_all(calls).await.into_iter().map(Result::unwrap);
+    assert_eq!(counts.sum::<u64>(), 1_000 * (1..=200).sum::<u64>());
+}
+
+#[test]
+fn a_full_queue_refuses_checks_but_not_amendments_and_dropped_checks_are_discarded() {
+    let redis = Redis::start();
+    redis.freeze();
+    let store = RedisStore::builder(redis.url()).max_queue(3).lazy().unwrap();
+    let mut queued: Vec<_> = (0..3).map(|_| count_within(&store, "k", PATIENT).boxed()).collect();
+    assert!(queued.iter_mut().all(|call| call.now_or_never().is_none()));
+    assert!(matches!(count(&store, "k"), Err(StoreError::QueueFull)));
+    assert_eq!(limiter("1/s", &store).check(()).blocking().unwrap_err().reason(), Reason::QueueFull);
+    let block = amendment(&unit("blocked"), Action::Block(60_000_000));
+    assert!(store.amend(&block).now_or_never().is_none());
+
+    queued.drain(..2).for_each(drop);
+    redis.thaw();
+    assert_eq!(block_on(queued.remove(0)).unwrap(), 1);
+    assert!(block_on(store.decide(&charges(Mode::Check, [unit("blocked")]))).unwrap()[0].banned_for > 0);
+}
+
+#[test]
+fn a_key_that_is_no_record_fails_alone_until_it_is_reset() {
+    let redis = Redis::start();
+    let store = connect(&redis.url());
+    (0..5).for_each(|key| assert_eq!(count(&store, key).unwrap(), 1));
+    let names = keys(&redis);
+    let record: Vec<u8> = redis.run(&["GET", &names[3]]);
+    redis.run::<()>(&["DEL", &names[0]]);
+    redis.run::<()>(&["LPUSH", &names[0], "mine"]);
+    redis.run::<()>(&["SET", &names[1], "mine"]);
+    redis.run::<()>(&["SET", &names[2], ""]);
+    redis::cmd("SET").arg(&names[3]).arg(&record[..record.len() - 1]).exec(&mut redis.connection()).unwrap();
+
+    let results = block_on(join_all((0..500).map(|call| count_within(&store, call % 5, PATIENT))));
+    for (call, result) in results.iter().enumerate() {
+        assert!(
+            matches!((call % 5, result), (0..4, Err(StoreError::BadState(_))) | (4, Ok(_))),
+            "{call}: {result:?}"
+        );
+    }
+    assert!(matches!(count(&store, 0), Err(StoreError::BadState(_))));
+    assert!(block_on(store.decide(&charges(Mode::Check, [unit(4), unit(0)]))).is_err());
+    assert_eq!(count(&store, 4).unwrap(), 102);
+    assert_eq!(redis.run::<Vec<String>>(&["LRANGE", &names[0], "0", "-1"]), ["mine"]);
+    for key in 0..4 {
+        block_on(store.amend(&amendment(&unit(key), Action::Reset))).unwrap();
+        assert_eq!(count(&store, key).unwrap(), 1);
+    }
+}
+
+#[test]
+fn out_of_memory_charges_nothing() {
+    let redis = Redis::start();
+    let store = connect(&redis.url());
+    assert_eq!(count(&store, "k").unwrap(), 1);
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_fails(count(&store, "k"), "OOM");
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+    assert_eq!(count(&store, "k").unwrap(), 2);
+}
+
+#[test]
+fn a_replica_is_reconnected_to_and_then_named_as_the_cause() {
+    let (redis, nobody) = (Redis::start(), Port::free());
+    let store = connect(&redis.url());
+    assert_eq!(count(&store, "k").unwrap(), 1);
+    redis.run::<()>(&["REPLICAOF", "127.0.0.1", &nobody.number().to_string()]);
+    let connections = || redis.info::<u64>("total_connections_received").unwrap();
+    let before = connections();
+    assert_fails(count(&store, "k"), "READONLY");
+    assert!(connections() > before + 1);
+    redis.run::<()>(&["REPLICAOF", "NO", "ONE"]);
+    assert_eq!(count(&store, "k").unwrap(), 2);
+}
+
+#[test]
+fn a_limiter_follows_on_failure_until_redis_is_back() {
+    let mut redis = Redis::start();
+    let store = connect(&redis.url());
+    redis.kill();
+    for (mode, admitted) in [(OnFailure::Local, 3), (OnFailure::Allow, 20), (OnFailure::Deny, 0)] {
+        let builder = Limiter::builder("10/day").name(mode.to_string()).store(store.clone());
+        let limiter = builder.on_failure(mode).nodes(4).build().unwrap();
+        let results: Vec<_> = (0..20).map(|_| limiter.check("k").blocking()).collect();
+        assert_eq!(results.iter().flatten().filter(|allowed| allowed.degraded()).count(), admitted);
+        redis.restart();
+        wait_until("Redis decides again", || {
+            limiter.check("k").blocking().is_ok_and(|allowed| !allowed.degraded())
+        });
+        redis.kill();
+    }
+}
