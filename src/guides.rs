@@ -18,3 +18,9 @@ mod macro_page {}
 #[cfg(feature = "redis")]
 #[doc = include_str!("../docs/redis.md")]
 mod redis {}
+
+#[doc = include_str!("../docs/http.md")]
+mod http {}
+
+#[doc = include_str!("../docs/observability.md")]
+mod observability {}

@@ -20,7 +20,7 @@ pin_project! {
     ///
     /// It has the `AsyncRead` and `AsyncWrite` of `futures` and, with the feature `tokio`, those of tokio.
     /// Buffers of any size work: they pass in pieces well below the burst. Giving up on a read or a write
-    /// loses no bytes. Under a limit that can never admit a byte, calls fail with
+    /// loses no bytes. Where no byte can ever be admitted, or the queue is full, calls fail with
     /// [`QuotaExceeded`](io::ErrorKind::QuotaExceeded), which holds the [`Denied`](crate::Denied).
     pub struct PacedIo<T> {
         #[pin]

@@ -29,7 +29,7 @@ impl Meter {
     pub(super) fn poll_pay(&mut self, cx: &mut Context<'_>, cost: u64) -> Poll<Result<u64, Denied>> {
         let (cost, payment) = self.payment.get_or_insert_with(|| {
             let (limiter, key) = (self.limiter.clone(), self.key);
-            (cost, async move { limiter.check(key).cost(cost).wait_unbounded().await.map(drop) }.boxed())
+            (cost, async move { limiter.check(key).cost(cost).wait().await.map(drop) }.boxed())
         });
         let paid = ready!(payment.poll_unpin(cx)).map(|()| *cost);
         self.payment = None;

@@ -24,7 +24,7 @@ pin_project! {
     }
 }
 
-/// An item that no wait would admit, such as one that costs more than the limit can hold.
+/// An item that was not admitted: it costs more than the limit can hold, or too many others are waiting.
 #[derive(thiserror::Error)]
 #[error("{denied}")]
 pub struct Refused<T> {
@@ -38,7 +38,7 @@ impl Limiter {
     /// Yields each item of `stream` once it is admitted under `key`.
     ///
     /// An item is charged when it is there and asked for, so neither an idle source nor its end uses any
-    /// allowance. Giving up on `next()` loses no item. One that can never be admitted comes as an `Err`, and
+    /// allowance. Giving up on `next()` loses no item. One that is [refused](Refused) comes as an `Err`, and
     /// the stream goes on.
     ///
     /// ```

@@ -1,0 +1,164 @@
+//! What a policy is told of a request, however that is spelled.
+
+use std::time::Duration;
+
+use axum::routing::get;
+use axum::{Extension, Router};
+use throttlex::http::RateLimitLayer;
+use throttlex::{ManualClock, PolicyLimiter, Request};
+use tower::{Layer, ServiceExt};
+
+use crate::harness::{behind, eventually, policy, serve, under};
+
+#[tokio::test]
+async fn another_spelling_of_a_path_meets_the_same_rule_and_key() {
+    let client = under(r#"rule login { when path == "/api/login"; per path; limit 1/min }"#).await;
+    assert_eq!(client.get("/api/login").await.status, 200);
+    for target in [
+        "/api/login?x=1",
+        "/api/login/",
+        "//api///login//",
+        "/api/./login",
+        "/x/../api/login",
+        "/../api/login",
+        "/api/x/%2e%2E/login",
+        "/%61pi/logi%6E",
+        "/api%2Flogin",
+        "/api%5Clogin",
+        "/a%2Fb/../api/login",
+        "/api//../login",
+        "http://elsewhere.example/api/login",
+    ] {
+        assert_eq!(client.get(target).await.status, 429, "{target}");
+    }
+    assert_eq!(client.statuses(["/api/logins", "/api/%256cogin", "OPTIONS *"]).await, [200; 3]);
+}
+
+#[tokio::test]
+async fn normalizing_takes_no_request_out_of_the_rule_of_the_route_that_serves_it() {
+    let client = under(
+        r#"exempt when path == "/health"
+           deny when path starts_with "/admin/"
+           rule api { when path starts_with "/api/"; limit 1/min }
+           rule export { when path matches "/users/*/export"; limit 1/min }"#,
+    )
+    .await;
+    assert_eq!(client.statuses(["/api/x", "/users/1/export"]).await, [200, 200]);
+    let targets = ["/api/../health", "/api/../x", "/api/", "/users/a%2Fb/export", "/users/../export"];
+    assert_eq!(client.statuses(targets).await, [429; 5]);
+    assert_eq!(client.statuses(["/admin/../health", "/x/../admin/", "/./health"]).await, [403, 403, 200]);
+
+    let reply = client.get("/api/../users/1/export").await;
+    assert_eq!(reply.status, 400);
+    assert!(reply.problem()["detail"].as_str().unwrap().contains("`path` can be read in several ways"));
+}
+
+#[tokio::test]
+async fn a_policy_can_tell_a_trailing_slash_and_head_apart() {
+    let client = under(
+        r#"exempt when path == "/health/"
+           rule folder { when path == "/a/"; limit 1/min }
+           rule file { when path == "/a"; limit 1/min }
+           rule probe { when method == "HEAD" and path == "/b"; limit 2/min }
+           rule read { when method == "GET" and path in ["/b", "/c", "/health"]; limit 1/min }"#,
+    )
+    .await;
+    assert_eq!(client.statuses(["/a/", "/a", "/a/", "/a"]).await, [200, 200, 429, 429]);
+    assert_eq!(client.statuses(["/b", "HEAD /b", "HEAD /b", "/health/"]).await, [200; 4]);
+    assert_eq!(client.statuses(["HEAD /c", "HEAD /c/", "get /c", "POST /c"]).await, [429, 429, 429, 200]);
+}
+
+#[tokio::test]
+async fn a_host_is_the_same_in_any_case_and_on_any_port() {
+    let client = under(r#"rule shop { when host in ["shop.example", ::1]; limit 0/min }"#).await;
+    for host in
+        ["shop.example", "SHOP.Example", "shop.example:8080", "shop.example.:", "me@shop.example", "[::1]:80"]
+    {
+        assert_eq!(client.status_with(&[("host", host)]).await, 429, "{host}");
+    }
+    assert_eq!(client.status_with(&[("host", "other.example")]).await, 200);
+    assert_eq!(client.status_with(&[("host", "other.example"), ("host", "shop.example")]).await, 429);
+    assert_eq!(client.get("http://shop.example/").await.status, 429);
+    assert_eq!(client.send("http://other.example/", &[("host", "shop.example")]).await.status, 429);
+}
+
+#[tokio::test]
+async fn repeating_a_header_gives_no_fresh_key() {
+    let client = under("rule keys { per header.X-Api-Key; limit 1/min }").await;
+    let with = async |keys: &[&str]| {
+        client.status_with(&keys.iter().map(|key| ("x-api-key", *key)).collect::<Vec<_>>()).await
+    };
+    assert_eq!([with(&["a"]).await, with(&["é"]).await, with(&["a"]).await], [200, 200, 429]);
+    assert_eq!([with(&["a", "a"]).await, with(&["a", "c"]).await, with(&["c", "a"]).await], [429, 400, 400]);
+    assert_eq!([with(&[]).await, with(&[]).await], [200, 429]);
+}
+
+#[tokio::test]
+async fn a_query_is_decoded_and_each_of_its_repeated_values_counts() {
+    let client = under(
+        r#"rule bulk { when method == "GET" and query.format == "csv zip" and query.all == 1; limit 0/min }
+           rule rows { when path == "/rows"; limit 100/min cost query.n }"#,
+    )
+    .await;
+    let lines = [
+        "/?format=csv+zip&all=1",
+        "/?%66ormat=csv%20zip&all=01",
+        "/?format=json&format=csv+zip&all=0&all=1",
+        "HEAD /?format=csv+zip&format=json&all=0&all=1",
+    ];
+    assert_eq!(client.statuses(lines).await, [429; 4]);
+    assert_eq!(client.statuses(["/?format=json&format=xml&tag=a&tag=b", "/rows?n=1&n=1"]).await, [200; 2]);
+    assert_eq!(client.get("/rows?n=1&n=99").await.status, 400);
+    let many: String = (0..2_000).map(|value| format!("&format={value}")).collect();
+    assert_eq!(client.get(&format!("/?{many}")).await.status, 400);
+}
+
+#[tokio::test]
+async fn nested_routers_show_the_whole_path_and_route() {
+    let text = r#"rule path { when path == "/api/v1/ping"; limit 1/min }
+                  rule route { when route == "/api/v1/users/{id}"; limit 1/min }"#;
+    let routes = || Router::new().route("/ping", get(async || "")).route("/users/{id}", get(async || ""));
+    let layer = || RateLimitLayer::new(policy(text));
+    for app in [
+        Router::new().nest("/api", Router::new().nest("/v1", routes().layer(layer()))),
+        Router::new().nest("/api", Router::new().nest("/v1", routes())).layer(layer()),
+        Router::new().nest_service("/api/v1", routes().layer(layer())),
+    ] {
+        let lines = ["/api/v1/ping", "/api/v1/ping", "/api/v1/users/1", "/api/v1/users/2", "/api/v1/none"];
+        assert_eq!(serve(app).await.statuses(lines).await, [200, 429, 200, 429, 404]);
+    }
+
+    let outside = layer().layer(routes()).oneshot(http::Request::new(String::new())).await.unwrap();
+    assert_eq!(outside.status(), 500);
+}
+
+#[tokio::test]
+async fn only_the_application_supplies_its_own_attributes() {
+    let text = r#"tier pro when plan == "pro"
+                  rule api { per user or ip; limit 1/min; tier pro: 2/min }"#;
+    let client = under(text).await;
+    assert_eq!(client.get("/").await.status, 200);
+    let claims = [("user", "mallory"), ("plan", "pro"), ("x-user", "mallory"), ("ip", "192.0.2.1")];
+    assert_eq!(client.send("/?user=mallory&plan=pro&ip=192.0.2.1", &claims).await.status, 429);
+
+    let layer =
+        RateLimitLayer::new(policy(text)).attributes(|head, request| request.with("user", head.uri.query()));
+    let app =
+        Router::new().fallback(async || "").layer(layer).layer(Extension(Request::new().with("plan", "pro")));
+    assert_eq!(serve(app).await.statuses(["/?a", "/?a", "/?a", "/?b"]).await, [200, 200, 429, 200]);
+}
+
+#[tokio::test]
+async fn a_reloaded_policy_gets_the_attributes_that_it_uses_even_from_waiters() {
+    let clock = ManualClock::new();
+    let first = "rule all { limit 1/min }".parse().unwrap();
+    let limiter = PolicyLimiter::builder(first).clock(clock.clone()).build().unwrap();
+    let client = behind(RateLimitLayer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
+    assert_eq!(client.get("/").await.status, 200);
+    let waiter = tokio::spawn(async move { client.get("/?team=red").await.status });
+    eventually("it waits", async || clock.next_wake().is_some()).await;
+
+    limiter.reload("rule teams { per query.team; limit 1/h }".parse().unwrap()).unwrap();
+    assert_eq!(waiter.await.unwrap(), 200);
+    assert_eq!(client.statuses(["/?team=red", "/?team=blue", "/"]).await, [429, 200, 200]);
+}

@@ -1,0 +1,128 @@
+//! A server on loopback, and a client for it.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use http::{HeaderMap, Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use throttlex::http::RateLimitLayer;
+use throttlex::{Limiter, ManualClock, PolicyLimiter};
+use tokio::net::{TcpListener, TcpSocket};
+
+/// Sends each request on a connection of its own, spelled exactly as given.
+#[derive(Clone, Copy)]
+pub struct Client {
+    pub server: SocketAddr,
+    pub from: IpAddr,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+/// A limiter whose time stands still.
+pub fn limiter(limits: &str) -> Limiter {
+    Limiter::builder(limits).clock(ManualClock::new()).build().unwrap()
+}
+
+/// A limiter whose time stands still.
+pub fn policy(text: &str) -> PolicyLimiter {
+    PolicyLimiter::builder(text.parse().unwrap()).clock(ManualClock::new()).build().unwrap()
+}
+
+/// Serves until the test's runtime ends.
+pub async fn serve(app: Router) -> Client {
+    let (listener, client) = listen().await;
+    tokio::spawn(
+        axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
+    );
+    client
+}
+
+/// Answers any path behind `layer`.
+pub async fn behind<L: Clone + 'static>(layer: RateLimitLayer<L>) -> Client {
+    serve(Router::new().fallback(async || "hello").layer(layer)).await
+}
+
+pub async fn under(text: &str) -> Client {
+    behind(RateLimitLayer::new(policy(text))).await
+}
+
+pub async fn listen() -> (TcpListener, Client) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = Client::of(listener.local_addr().unwrap().port());
+    (listener, client)
+}
+
+/// Waits in real time for what another task or thread brings about.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let patience = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), patience).await.unwrap_or_else(|_| panic!("never: {what}"));
+}
+
+impl Client {
+    pub fn of(port: u16) -> Self {
+        Self { server: (Ipv4Addr::LOCALHOST, port).into(), from: Ipv4Addr::LOCALHOST.into() }
+    }
+
+    /// `line` is a target, or a method and a target. Dropping the response closes the connection.
+    pub async fn open(&self, line: &str, headers: &[(&str, &str)]) -> Response<Incoming> {
+        let (method, target) = line.split_once(' ').unwrap_or(("GET", line));
+        let mut request = Request::builder().method(method).uri(target);
+        let host = headers.iter().all(|(name, _)| *name != "host").then_some(&("host", "localhost"));
+        for (name, value) in headers.iter().chain(host) {
+            request = request.header(*name, value.as_bytes());
+        }
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((self.from, 0).into()).unwrap();
+        let stream = TokioIo::new(socket.connect(self.server).await.unwrap());
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        sender.send_request(request.body(Body::empty()).unwrap()).await.unwrap()
+    }
+
+    pub async fn send(&self, line: &str, headers: &[(&str, &str)]) -> Reply {
+        let (head, body) = self.open(line, headers).await.into_parts();
+        let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+        Reply { status: head.status.as_u16(), headers: head.headers, text }
+    }
+
+    pub async fn get(&self, line: &str) -> Reply {
+        self.send(line, &[]).await
+    }
+
+    pub async fn statuses<const N: usize>(&self, lines: [&str; N]) -> [u16; N] {
+        let mut statuses = [0; N];
+        for (status, line) in statuses.iter_mut().zip(lines) {
+            *status = self.get(line).await.status;
+        }
+        statuses
+    }
+
+    /// The status of `/` with these headers.
+    pub async fn status_with(&self, headers: &[(&str, &str)]) -> u16 {
+        self.send("/", headers).await.status
+    }
+}
+
+impl Reply {
+    /// All lines of a field as one.
+    pub fn header(&self, name: &str) -> String {
+        self.headers.get_all(name).iter().map(|line| line.to_str().unwrap()).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn problem(&self) -> serde_json::Value {
+        assert_eq!(self.header("content-type"), "application/problem+json");
+        serde_json::from_str(&self.text).unwrap()
+    }
+}
