@@ -1,6 +1,7 @@
 //! A request that is being put together, and its future.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -109,6 +110,20 @@ impl<'a, S, T> Call<'a, S, T> {
 }
 
 impl<'a, T> Call<'a, ByKey<'a>, T> {
+    /// Answers where that takes a few instructions, and otherwise gives the call back. The macro asks this
+    /// first, so that a call which is admitted at once is never written into its function's future.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn at_once(self) -> ControlFlow<Result<Allowed, Denied>, Self> {
+        if self.verb == Verb::Check
+            && (self.patience.is_none() || self.subject.context().queues.is_empty())
+            && let Some(brief) = self.subject.check(self.costs.own.unwrap_or(1), self.patience.is_some())
+        {
+            return ControlFlow::Break(Decision::from(brief).into_result());
+        }
+        ControlFlow::Continue(self)
+    }
+
     /// Uses these limits for this request in place of the limiter's own. What the key has used of a limit
     /// with the same algorithm, period and cost name still counts.
     #[inline]
@@ -118,7 +133,7 @@ impl<'a, T> Call<'a, ByKey<'a>, T> {
     }
 }
 
-impl<'a, S: Subject + Copy + Unpin + 'a, T: Grant> Future for Call<'a, S, T> {
+impl<'a, S: Subject<'a> + Copy + Unpin + 'a, T: Grant> Future for Call<'a, S, T> {
     type Output = Result<T, Denied>;
 
     #[inline(always)]
@@ -143,7 +158,7 @@ impl<'a, S: Subject + Copy + Unpin + 'a, T: Grant> Future for Call<'a, S, T> {
 }
 
 #[inline(never)]
-fn poll_in_full<'a, S: Subject + Copy + 'a, T: Grant>(
+fn poll_in_full<'a, S: Subject<'a> + Copy + 'a, T: Grant>(
     call: &mut Call<'a, S, T>,
     cx: &mut Context<'_>,
     answer: &mut Poll<Result<T, Denied>>,
@@ -152,7 +167,7 @@ fn poll_in_full<'a, S: Subject + Copy + 'a, T: Grant>(
 }
 
 #[inline(always)]
-fn poll_attempt<'a, S: Subject + Copy + 'a, T: Grant>(
+fn poll_attempt<'a, S: Subject<'a> + Copy + 'a, T: Grant>(
     call: &mut Call<'a, S, T>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<T, Denied>> {
@@ -160,6 +175,15 @@ fn poll_attempt<'a, S: Subject + Copy + 'a, T: Grant>(
         return pending.poll_unpin(cx);
     }
     let (subject, verb, patience) = (call.subject, call.verb, call.patience);
+    if let (Some(checked), Verb::Check, None) = (T::CHECKED, verb, patience)
+        && let Some(mut direct) = subject.direct(call.costs.own.unwrap_or(1))
+    {
+        if let Some(decision) = direct.decide_now() {
+            return Poll::Ready(decision.into_result().map(checked));
+        }
+        let pending = Box::pin(async move { direct.decide().await.into_result().map(checked) });
+        return call.pending.insert(pending).poll_unpin(cx);
+    }
     // A waiter tries at once only where nobody is ahead of it.
     let begins = patience.is_none() || subject.context().queues.is_empty();
     let mut attempt = Attempt::new(verb, patience.is_some());

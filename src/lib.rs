@@ -61,10 +61,10 @@ mod remote;
 #[cfg(feature = "serde")]
 mod serialize;
 mod status;
-#[cfg(feature = "macros")]
-pub mod testing;
 #[cfg(feature = "metrics")]
 mod telemetry;
+#[cfg(feature = "macros")]
+pub mod testing;
 #[cfg(feature = "tokio")]
 mod tokio_clock;
 #[cfg(feature = "watch")]

@@ -14,7 +14,7 @@ use throttlex_policy::{Error, Limits, Terms};
 use crate::builder::{Builder, completed};
 use crate::call::Call;
 use crate::decision::Brief;
-use crate::engine::{Attempt, Backend, Context, Costs, Rule, Step, Subject, Verb};
+use crate::engine::{Attempt, Backend, Context, Costs, Direct, Rule, Step, Subject, Verb};
 use crate::guard::Health;
 use crate::into_terms::IntoTerms;
 use crate::permit::Permit;
@@ -238,12 +238,12 @@ impl ByKey<'_> {
 
     /// Works the decision out again, so that a check which is not reported needs only what its caller reads.
     #[inline(never)]
-    fn report(&self, lane: &Lane, level: Level) {
+    fn report(self, lane: &Lane, level: Level) {
         self.limiter.rule.decide(&self.key, (*lane.quota(), lane.answer(level), false), false);
     }
 }
 
-impl Subject for ByKey<'_> {
+impl<'a> Subject<'a> for ByKey<'a> {
     #[inline(always)]
     fn context(&self) -> &Context {
         &self.limiter.rule.context
@@ -255,7 +255,7 @@ impl Subject for ByKey<'_> {
         let (rule, level) = (&self.limiter.rule, lane.check_bucket(&self.key, cost)?);
         let brief = rule.brief((*lane.quota(), lane.answer(level), false), waits)?;
         if rule.context.wants_report(brief.reason.is_none()) {
-            self.report(lane, level);
+            Self::report(*self, lane, level);
         }
         Some(brief)
     }
@@ -268,6 +268,11 @@ impl Subject for ByKey<'_> {
             Some(lane) => rule.decide(&self.key, (*quota, lane.check(&self.key, cost)?, false), waits),
             None => rule.check(&self.key, quota, cost, waits),
         }
+    }
+
+    fn direct(&self, cost: u64) -> Option<Direct<'a>> {
+        let Limiter { rule, lone, current, .. } = self.limiter;
+        Direct::new(rule, &current.terms.limits, self.key, lone.filter(|_| self.has_first_limits())?, cost)
     }
 
     fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, _first: bool, hurries: bool) -> Option<Brief> {

@@ -263,7 +263,7 @@ impl Host {
     }
 }
 
-impl Subject for ByRequest<'_> {
+impl Subject<'_> for ByRequest<'_> {
     #[inline]
     fn context(&self) -> &Context {
         &self.limiter.host.context

@@ -41,6 +41,7 @@ impl LimitStatus {
     }
 
     /// The limit as it was enforced: with its adapted count, or as this process's share in an outage.
+    /// A numeric `cost` is left out.
     pub fn limit(&self) -> Limit {
         let mut limit = self.quota.limit();
         limit.cost = self.cost_name.map_or(limit.cost, Cost::Named);

@@ -119,6 +119,14 @@ impl Attempt {
         Conclusion { decision, key, holdings }
     }
 
+    /// Concludes a check of one step that has been to its store already.
+    pub(super) fn conclude_with(&mut self, answer: Result<Verdict, StoreError>) -> Conclusion {
+        self.begin();
+        self.hear(&[0], Mode::Check, answer);
+        self.advance();
+        self.conclude()
+    }
+
     pub(crate) fn has_admitted(&self) -> bool {
         self.decision.as_ref().is_some_and(|decision| decision.reason.is_none())
     }

@@ -6,17 +6,21 @@
 mod attempt;
 mod backend;
 mod context;
+mod direct;
 mod holding;
 mod queue;
 mod rule;
 mod step;
+mod subject;
 mod verdict;
 mod wait;
 
 pub(crate) use attempt::{Attempt, Conclusion, Verb};
 pub(crate) use backend::Backend;
 pub(crate) use context::{Context, Hook};
+pub(crate) use direct::Direct;
 pub(crate) use holding::{Holding, Settles};
 pub(crate) use rule::Rule;
 pub(crate) use step::{Costs, Site, Step};
-pub(crate) use wait::{Patience, Subject, wait};
+pub(crate) use subject::Subject;
+pub(crate) use wait::{Patience, wait};

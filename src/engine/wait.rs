@@ -5,34 +5,13 @@ use throttlex_core::time::{MILLISECOND, SECOND};
 use throttlex_core::{Clock, Few, KeyBytes, Micros};
 
 use super::queue::{QueueId, Spot};
-use super::{Attempt, Conclusion, Context, Costs, Step};
-use crate::decision::{Brief, Decision};
+use super::{Attempt, Conclusion, Context, Costs, Step, Subject};
+use crate::decision::Decision;
 
 /// The first and the longest pause between attempts where no wait is known.
 const BACKOFF: (Micros, Micros) = (MILLISECOND, 250 * MILLISECOND);
 /// The longest pause where room can appear unannounced: another process may refund, unblock or reset.
 const LOOK_AGAIN: Micros = SECOND;
-
-/// Who asks, and of which limiter.
-pub(crate) trait Subject: Send + Sync {
-    fn context(&self) -> &Context;
-
-    /// Decides a check at once, if that is a matter of a few instructions. See [`Rule::check`](super::Rule).
-    #[inline(always)]
-    fn check(&self, _cost: u64, _waits: bool) -> Option<Brief> {
-        None
-    }
-
-    /// As [`check`](Self::check), for what that leaves undone and is too long to go into the caller's code.
-    #[inline(always)]
-    fn check_further(&self, _cost: u64, _waits: bool) -> Option<Brief> {
-        None
-    }
-
-    /// Gives `attempt` its steps, by the limits that are in force now. If it `hurries`, it may
-    /// [check](super::Rule::check) instead. Only the `first` plan of a call raises events.
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, first: bool, hurries: bool) -> Option<Brief>;
-}
 
 /// How long a caller waits.
 #[derive(Clone, Copy)]
@@ -47,7 +26,7 @@ pub(crate) enum Patience {
 /// Repeats attempts, from the planned `attempt` on, until one admits or waiting cannot help. If the
 /// attempt has not `begun`, it lets those who are already waiting go first.
 pub(crate) async fn wait(
-    subject: &dyn Subject,
+    subject: &dyn Subject<'_>,
     costs: &Costs<'_>,
     mut attempt: Attempt,
     begun: bool,

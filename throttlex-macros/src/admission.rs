@@ -38,7 +38,14 @@ impl Admission<'_> {
         let verb = if form.hold == Hold::Nothing { code!(check) } else { code!(acquire) };
         let (costs, patience) = (self.costs(), self.patience());
         let finish = if self.is_async { code!(await) } else { code!(blocking()) };
-        let answer = code!(__throttle_call.#finish);
+        let answer = if form.hold == Hold::Nothing && matches!(form.source, Source::Literal(_)) {
+            code!(match __throttle_call.at_once() {
+                ::core::ops::ControlFlow::Break(__throttle_answer) => __throttle_answer,
+                ::core::ops::ControlFlow::Continue(__throttle_call) => __throttle_call.#finish,
+            })
+        } else {
+            code!(__throttle_call.#finish)
+        };
         let grant = match form.refusal {
             Some(_) => self.or_return(&answer),
             None => code!(#library::__private::admitted(#answer)),

@@ -153,8 +153,12 @@ impl Log {
     #[cold]
     fn grow(&mut self, quota: &Quota) {
         let (len, most) = (self.entries.len(), quota.count().min(EXACT + 2) as usize);
-        let capacity =
-            if len < most { (4 * len).max(if most <= 16 { 16 } else { 8 }).min(most) } else { 2 * len + 1 };
+        let step = (8 * len).max(8);
+        let capacity = match most {
+            most if most <= len => 2 * len + 1,
+            most if most <= 2 * step => most,
+            _ => step,
+        };
         self.entries.reserve_exact(capacity - len);
     }
 

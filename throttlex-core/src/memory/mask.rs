@@ -15,12 +15,13 @@ impl Scope {
         match key.as_words() {
             // Two kinds of operation, so that the compiler makes no slow vector of them.
             Some([low, high]) => [low ^ salt[0], high.wrapping_add(salt[1])],
-            None => digest(salt, key).into(),
+            None => digest(salt, *key).into(),
         }
     }
 }
 
-fn digest(salt: [u64; 2], key: &KeyBytes) -> (u64, u64) {
+/// Takes a copy, so that short keys need no address.
+fn digest(salt: [u64; 2], key: KeyBytes) -> (u64, u64) {
     let digest = SipHasher13::new_with_keys(salt[0], salt[1]).hash(key.as_bytes());
     (digest.h1, digest.h2)
 }

@@ -138,8 +138,18 @@ impl MemoryStore {
         if cost.wrapping_sub(1) >= quota.capacity() {
             return None;
         }
-        self.known(scope, key, |state, now| state.check(self.shapes(), quota, now, cost))
-            .or_else(|| self.check_in_full(scope, key, quota, cost))
+        let known = self.known(
+            scope,
+            key,
+            #[inline(always)]
+            |state, now| state.check(self.shapes(), quota, now, cost),
+        );
+        if known.is_some() {
+            return known;
+        }
+        // Taken apart, so that the answer above is not made to go through memory with this one.
+        let (fit, Standing { remaining, reset_after }) = self.check_in_full(scope, key, quota, cost)?;
+        Some((fit, Standing { remaining, reset_after }))
     }
 
     /// For a new key, or state that has to grow or change.
