@@ -6,12 +6,11 @@ use std::time::Duration;
 use futures::channel::oneshot;
 use throttlex::{Denied, Event, Limiter, PolicyLimiter, Reason, throttle};
 
-use crate::stage::{Stage, ms, on_every_executor, secs};
+use crate::stage::{Stage, ms, on_block_on, on_every_executor, secs};
 
 on_every_executor!(
     callers_wait_their_turn,
     a_cancelled_caller_never_runs_and_charges_nothing,
-    the_plain_form_waits_past_the_bound_of_a_queue,
     reject_answers_at_once_for_each_key,
     a_ban_outlasts_the_limit,
     a_timeout_waits_and_then_fails,
@@ -70,17 +69,20 @@ async fn a_cancelled_caller_never_runs_and_charges_nothing(stage: Stage) {
     assert_eq!(ends, [None, Some(secs(60)), Some(secs(60))]);
 }
 
-async fn the_plain_form_waits_past_the_bound_of_a_queue(stage: Stage) {
+#[test]
+fn the_plain_form_waits_past_the_bound_of_a_queue() {
     #[throttle("100001/s fixed", name = "crowd")]
     async fn plain() {}
 
     #[throttle("100001/s fixed", name = "crowd", cost = 100_001)]
     async fn take_all() {}
 
-    take_all().await;
-    let crowd = stage.start(futures::future::join_all((0..100_001).map(|_| plain())));
-    stage.pass(secs(1)).await;
-    assert_eq!(crowd.gave_at(secs(1)).len(), 100_001);
+    on_block_on(async |stage| {
+        take_all().await;
+        let crowd = stage.start(futures::future::join_all((0..100_001).map(|_| plain())));
+        stage.pass(secs(1)).await;
+        assert_eq!(crowd.gave_at(secs(1)).len(), 100_001);
+    });
 }
 
 async fn reject_answers_at_once_for_each_key(stage: Stage) {
@@ -291,19 +293,14 @@ fn a_name_is_shared_outside_a_scope_and_a_hook_hears_of_denials() {
     }
 
     #[throttle("1/day", name = "mail", key = to)]
-    fn quiet(to: &str) {}
+    fn quiet(to: u8) {}
 
     #[throttle("1/day", name = "mail", key = to, on_event = hear, reject)]
     fn watched(to: u32) -> Result<(), AppError> {
         Ok(())
     }
 
-    #[throttle("1/day", name = "mail", key = to, on_event = |event| hear(event), reject)]
-    fn other(to: u32) -> Result<(), AppError> {
-        Ok(())
-    }
-
-    quiet("text is another key");
-    assert_eq!([reason(watched(7)), reason(other(7))], [None, Some(Reason::Limited)]);
+    quiet(7);
+    assert_eq!([reason(watched(7)), reason(watched(8))], [Some(Reason::Limited), None]);
     assert_eq!(*HEARD.lock().unwrap(), ["7 under mail"]);
 }

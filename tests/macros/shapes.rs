@@ -115,6 +115,14 @@ async fn functions_that_return_a_future(_: Stage) {
         Box::pin(async move { Ok("7".parse()?) })
     }
 
+    type Reply<'a> = BoxFuture<'a, Fallible<u8>>;
+
+    #[throttle(limiter = OPEN)]
+    fn aliased(text: &str) -> Reply<'_> {
+        Box::pin(async move { Ok(text.parse()?) })
+    }
+
+    assert_eq!((aliased("7").await.ok(), aliased("x").await.ok()), (Some(7), None));
     drop(bare(1));
     assert_eq!((bare(1).await, bare(1).await.is_err()), (Ok(2), true));
     let limiter = once_a_day();

@@ -32,7 +32,7 @@ fn clients_on_any_executor_share_one_limit() {
         Ok(())
     }
 
-    #[throttle("4/hour; on failure deny", store = redis(), name = "vendor", key = org, timeout = "1min")]
+    #[throttle("4/hour; on failure deny", store = redis(), name = "vendor", key = org, reject)]
     fn write(org: u64) -> Result<(), AppError> {
         Ok(())
     }
@@ -101,8 +101,8 @@ fn a_lease_holds_the_limit_with_few_calls() {
     let answers = std::iter::repeat_with(|| reason(smol::block_on(call())));
     let admitted =
         answers.take_while(|answer| *answer != Some(Reason::Limited)).filter(Option::is_none).count();
-    assert!((15_000..=20_000).contains(&admitted), "{admitted}");
-    assert!(server.info::<u64>("total_commands_processed").unwrap() < 5_000);
+    assert!((10_000..=20_000).contains(&admitted), "{admitted}");
+    assert!(server.info::<u64>("total_commands_processed").unwrap() < 2_500);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The code that asks the limiter, ahead of the function's body.
 //!
-//! Each of the user's expressions is evaluated in a statement that ends before the wait, so that its
-//! temporaries neither hold locks meanwhile nor keep the future from being `Send`.
+//! The user's expressions are evaluated in statements that end before the wait, so that their temporaries
+//! neither hold locks meanwhile nor keep the future from being `Send`. Only what a limiter or an attribute is
+//! borrowed from lives on.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote_spanned};
@@ -11,7 +12,7 @@ use syn::{Expr, Ident, LitStr};
 
 use crate::expand::{code, hidden_at};
 use crate::form::{Form, Hold, Patience, Source, constant};
-use crate::options::{Options, bare};
+use crate::options::{Named, Options, bare};
 
 pub(crate) struct Admission<'a> {
     pub(crate) options: &'a Options,
@@ -85,7 +86,7 @@ impl Admission<'_> {
         let attrs = self.options.attrs.as_ref().map_or(&[][..], |attrs| &attrs.value);
         let (names, values) =
             (attrs.iter().map(|attr| &attr.name), attrs.iter().map(|attr| borrowed(&attr.value)));
-        let local = |(index, attr): (usize, &crate::options::Named)| {
+        let local = |(index, attr): (usize, &Named)| {
             format_ident!("__throttle_attr{index}", span = hidden_at(attr.value.span()))
         };
         let locals: Vec<_> = attrs.iter().enumerate().map(local).collect();

@@ -83,10 +83,10 @@ impl Promised {
 
 impl VisitMut for Promised {
     fn visit_path_segment_mut(&mut self, segment: &mut PathSegment) {
-        if ["Future", "BoxFuture", "LocalBoxFuture"].iter().any(|name| segment.ident == name) {
-            self.is_future = true;
-        }
-        if self.is_future || segment.ident == "Pin" || segment.ident == "Box" {
+        let name = segment.ident.to_string();
+        self.is_future |= name.ends_with("Future");
+        // The arguments of any other future need not be its output.
+        if ["Pin", "Box", "Future", "BoxFuture", "LocalBoxFuture"].contains(&name.as_str()) {
             visit_mut::visit_path_segment_mut(self, segment);
         }
     }

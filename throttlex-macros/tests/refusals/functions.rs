@@ -58,4 +58,11 @@ pub trait Service {
     fn without_body(&self);
 }
 
+pub struct ResponseFuture;
+
+#[throttle("1/s")]
+fn returns_a_named_future() -> ResponseFuture {
+    ResponseFuture
+}
+
 fn main() {}
