@@ -1,7 +1,6 @@
 //! A request that is being put together, and its future.
 
 use std::fmt;
-use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -110,20 +109,6 @@ impl<'a, S, T> Call<'a, S, T> {
 }
 
 impl<'a, T> Call<'a, ByKey<'a>, T> {
-    /// Answers where that takes a few instructions, and otherwise gives the call back. The macro asks this
-    /// first, so that a call which is admitted at once is never written into its function's future.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn at_once(self) -> ControlFlow<Result<Allowed, Denied>, Self> {
-        if self.verb == Verb::Check
-            && (self.patience.is_none() || self.subject.context().queues.is_empty())
-            && let Some(brief) = self.subject.check(self.costs.own.unwrap_or(1), self.patience.is_some())
-        {
-            return ControlFlow::Break(Decision::from(brief).into_result());
-        }
-        ControlFlow::Continue(self)
-    }
-
     /// Uses these limits for this request in place of the limiter's own. What the key has used of a limit
     /// with the same algorithm, period and cost name still counts.
     #[inline]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use throttlex_core::time::Written;
+use throttlex_core::time::{MILLISECOND, SECOND, Written};
 use throttlex_core::{Micros, Name, Quota, Reason, Standing};
 
 use crate::status::{LimitStatus, Statuses};
@@ -154,7 +154,12 @@ impl fmt::Display for Denied {
             (Some(rule), None) => write!(f, " (rule {rule})")?,
             (None, _) => {}
         }
-        self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry after {}", Written(wait)))
+        // Rounded up to what people read.
+        let unit = if self.0.retry_after > SECOND { SECOND } else { MILLISECOND };
+        match self.0.retry_after.next_multiple_of(unit) {
+            0 => Ok(()),
+            wait => write!(f, "; retry after {}", Written(Duration::from_micros(wait))),
+        }
     }
 }
 

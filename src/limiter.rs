@@ -141,6 +141,22 @@ impl Limiter {
         self.rule.guard.health_by_key(self.rule.context.now())
     }
 
+    /// Admits a cost of 1 where that takes a few instructions. `false` means that nothing was done. The
+    /// macro asks this before it makes a [`Call`].
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn admits_at_once(&self, key: KeyBytes, waits: bool) -> bool {
+        let subject = ByKey { limiter: self, key, limits: None };
+        // Told that the caller waits, the check leaves a denial to the call that follows.
+        (!waits || self.rule.context.queues.is_empty()) && subject.check(1, true).is_some()
+    }
+
+    /// Whether it is known to have a [lone](Rule::lone) limit, without a look at its limits.
+    #[cfg(feature = "tower")]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.lone.is_some() && !self.current.changed.load(SeqCst)
+    }
+
     /// The limits in force.
     pub fn limits(&self) -> Limits {
         Limits::clone(&self.current.limits.load())

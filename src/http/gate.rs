@@ -91,7 +91,7 @@ impl Gate {
     #[inline]
     pub(super) fn check(&self, head: &Head<'_>) -> Option<Result<Allowed, Denied>> {
         let AnyLimiter::Keyed(limiter) = &self.limiter else { return None };
-        if self.always_holds() || limiter.rule.needs_permit(&limiter.limits()) {
+        if self.always_holds() || limiter.needs_permit() {
             return None;
         }
         Some(self.complete(limiter.check(self.key(head)?), head).blocking())
@@ -101,7 +101,7 @@ impl Gate {
         match &self.limiter {
             AnyLimiter::Keyed(limiter) => {
                 let key = self.key(head).ok_or(Refusal::NoPeer)?;
-                let answer = if self.always_holds() || limiter.rule.needs_permit(&limiter.limits()) {
+                let answer = if self.always_holds() || limiter.needs_permit() {
                     self.complete(limiter.acquire(key), head).await.map(Grant::held)
                 } else {
                     self.complete(limiter.check(key), head).await.map(Grant::Checked)
@@ -176,6 +176,12 @@ fn needs_more(before: &Loaded, after: &Loaded) -> bool {
 impl Grant {
     fn held(permit: Permit) -> Self {
         Self::Held(Admission::new(permit))
+    }
+}
+
+impl Limiter {
+    fn needs_permit(&self) -> bool {
+        !self.is_plain() && self.rule.needs_permit(&self.limits())
     }
 }
 

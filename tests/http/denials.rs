@@ -29,7 +29,7 @@ async fn a_denial_is_429_with_a_problem_and_a_wait_rounded_up() {
         "type": "https://iana.org/assignments/http-problem-types#quota-exceeded",
         "title": "Too Many Requests",
         "status": 429,
-        "detail": "rate limit exceeded (rule api: 2/min sliding); retry after 59500ms",
+        "detail": "rate limit exceeded (rule api: 2/min sliding); retry after 1min",
         "reason": "limited",
         "violated-policies": ["api"],
     });

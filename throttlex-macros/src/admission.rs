@@ -24,7 +24,7 @@ pub(crate) struct Admission<'a> {
 }
 
 impl Admission<'_> {
-    /// A block that gives the `Allowed` or the `Permit`, or returns from the function. It borrows nothing
+    /// A block that gives the `Permit`, if one is held, or returns from the function. It borrows nothing
     /// once it has ended.
     pub(crate) fn block(&self) -> TokenStream {
         let Self { form, library, .. } = self;
@@ -39,18 +39,24 @@ impl Admission<'_> {
         let verb = if form.hold == Hold::Nothing { code!(check) } else { code!(acquire) };
         let (costs, patience) = (self.costs(), self.patience());
         let finish = if self.is_async { code!(await) } else { code!(blocking()) };
-        let answer = if form.hold == Hold::Nothing && matches!(form.source, Source::Literal(_)) {
-            code!(match __throttle_call.at_once() {
-                ::core::ops::ControlFlow::Break(__throttle_answer) => __throttle_answer,
-                ::core::ops::ControlFlow::Continue(__throttle_call) => __throttle_call.#finish,
-            })
-        } else {
-            code!(__throttle_call.#finish)
-        };
+        let answer = code!(__throttle_call.#finish);
         let grant = match form.refusal {
             Some(_) => self.or_return(&answer),
             None => code!(#library::__private::admitted(#answer)),
         };
+        let plain = costs.is_empty() && !matches!(form.patience, Patience::Computed(_));
+        if plain && form.hold == Hold::Nothing && matches!(form.source, Source::Literal(_)) {
+            let waits = !matches!(form.patience, Patience::None);
+            // A call that is admitted at once is never written into the function's future.
+            return code!({
+                #limiter
+                let __throttle_key = #library::Key::to_key_bytes(&#subject);
+                if !__throttle_limiter.admits_at_once(__throttle_key, #waits) {
+                    let __throttle_call = __throttle_limiter.check(__throttle_key) #patience;
+                    let _ = #grant;
+                }
+            });
+        }
         code!({
             #limiter
             let __throttle_call = __throttle_limiter.#verb(#subject) #costs #patience;

@@ -178,11 +178,12 @@ impl MemoryStore {
     ) -> Option<R> {
         let inner = &*self.0;
         let Address { id, hash, shard } = inner.address(scope, key);
+        // Read here, the clock takes its time while the entry is on its way from memory. A reading that is
+        // a little old by the time of the lock finds time standing still.
+        let now = inner.now();
         let mut shard = inner.shards[shard].lock();
         let entry = shard.table.find_mut(hash, |entry| entry.id[0] == id[0] && entry.id[1] == id[1])?;
         entry.state.prefetch();
-        // Read here, the clock takes its time while the entry is on its way from memory.
-        let now = inner.now();
         let answer = work(&mut entry.state, now);
         drop(shard);
         inner.sweep(now);
