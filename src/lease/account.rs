@@ -6,7 +6,7 @@ use throttlex_core::{
 
 use super::demand::Demand;
 
-/// A key is busy from this many requests in about one term.
+/// A key is busy from this many requests in two half terms in a row.
 const BUSY: u64 = 6;
 /// The one that is being spent, and the next.
 const MOST_SLICES: usize = 2;
@@ -341,7 +341,7 @@ impl Account {
         }
         self.requests.turn(follows);
         self.lines.iter_mut().for_each(|line| line.demand.turn(follows));
-        self.since = now;
+        self.since = if follows { self.since + self.term / 2 } else { now };
     }
 }
 

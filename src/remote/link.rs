@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use smol::future::{FutureExt, yield_now};
-use throttlex_core::breaker::{BreakerState, Pass};
+use throttlex_core::breaker::BreakerState;
 use throttlex_core::time::micros;
 use throttlex_core::{
     Action, Amendment, BreakerSettings, Charges, Clock, Few, KeyBytes, Micros, Name, Place, Receipt, Scope,
@@ -15,7 +15,7 @@ use throttlex_core::{
 };
 use throttlex_policy::StoreSettings;
 
-use super::node::Node;
+use super::node::{Leave, Node};
 use crate::engine::Context;
 use crate::event::Event;
 
@@ -39,7 +39,7 @@ pub(crate) struct Link {
 pub(crate) struct Errand {
     link: Arc<Link>,
     node: u32,
-    pass: Option<Pass>,
+    pass: Option<Leave>,
 }
 
 impl Link {

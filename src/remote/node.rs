@@ -13,21 +13,34 @@ pub(super) struct Node {
     pub(super) heard: AtomicU64,
     /// Until when the breaker need not be asked, as it would deny. 0 if it has to be.
     open_until: AtomicU64,
-    breaker: Mutex<Breaker>,
+    health: Mutex<Health>,
+}
+
+/// A pass, and which of a node's breakers gave it.
+#[derive(Clone, Copy)]
+pub(super) struct Leave {
+    pass: Pass,
+    restarts: u64,
+}
+
+struct Health {
+    breaker: Breaker,
+    restarts: u64,
+    /// The state that was last reported.
+    reported: BreakerState,
 }
 
 impl Node {
     pub(super) fn new(settings: BreakerSettings) -> Self {
-        Self {
-            heard: AtomicU64::new(0),
-            open_until: AtomicU64::new(0),
-            breaker: Mutex::new(Breaker::new(settings)),
-        }
+        let health = Health { breaker: Breaker::new(settings), restarts: 0, reported: BreakerState::Closed };
+        Self { heard: AtomicU64::new(0), open_until: AtomicU64::new(0), health: Mutex::new(health) }
     }
 
-    /// Starts again with a closed breaker.
+    /// Starts again with a closed breaker. The next call reports that, as the caller may hold a lock.
     pub(super) fn restart(&self, settings: BreakerSettings) {
-        self.change(|breaker| *breaker = Breaker::new(settings));
+        let mut health = self.health.lock();
+        self.open_until.store(0, Relaxed);
+        (health.breaker, health.restarts) = (Breaker::new(settings), health.restarts + 1);
     }
 
     /// Takes no lock. A denial is trusted for a second at most, which also covers a clock that steps back.
@@ -37,36 +50,35 @@ impl Node {
         until != 0 && (1..=SECOND).contains(&until.wrapping_sub(now()))
     }
 
-    /// A pass unless the breaker denies, and its new state if that has changed.
-    pub(super) fn admit(&self, now: Micros) -> (Option<Pass>, Option<BreakerState>) {
+    /// Leave for a call unless the breaker denies, and its new state if that has changed.
+    pub(super) fn admit(&self, now: Micros) -> (Option<Leave>, Option<BreakerState>) {
         if self.is_open(|| now) {
             return (None, None);
         }
-        self.change(|breaker| {
-            breaker
-                .admit(now)
-                .inspect_err(|wait| self.open_until.store(now + SECOND.min(*wait), Relaxed))
-                .ok()
-        })
+        let mut health = self.health.lock();
+        let pass = health.breaker.admit(now);
+        self.open_until.store(pass.err().map_or(0, |wait| now + wait.min(SECOND)), Relaxed);
+        (pass.ok().map(|pass| Leave { pass, restarts: health.restarts }), health.news())
     }
 
-    /// Counts a call's outcome, if it had one. Returns the breaker's new state if that has changed.
-    pub(super) fn record(&self, pass: Pass, failed: Option<bool>, now: Micros) -> Option<BreakerState> {
-        let ((), change) = self.change(|breaker| match failed {
-            Some(failed) => {
-                breaker.record(pass, failed, now);
-            }
-            None => {
-                breaker.cancel(pass);
-            }
-        });
-        change
-    }
-
-    fn change<R>(&self, change: impl FnOnce(&mut Breaker) -> R) -> (R, Option<BreakerState>) {
-        let mut breaker = self.breaker.lock();
+    /// Counts a call's outcome, if it had one. Returns the breaker's new state if that has changed it.
+    pub(super) fn record(&self, leave: Leave, failed: Option<bool>, now: Micros) -> Option<BreakerState> {
+        let mut health = self.health.lock();
+        if leave.restarts != health.restarts {
+            return None;
+        }
         self.open_until.store(0, Relaxed);
-        let (before, result) = (breaker.state(), change(&mut breaker));
-        (result, Some(breaker.state()).filter(|after| *after != before))
+        match failed {
+            Some(failed) => health.breaker.record(leave.pass, failed, now),
+            None => health.breaker.cancel(leave.pass),
+        }
+        health.news()
+    }
+}
+
+impl Health {
+    fn news(&mut self) -> Option<BreakerState> {
+        let state = self.breaker.state();
+        (std::mem::replace(&mut self.reported, state) != state).then_some(state)
     }
 }

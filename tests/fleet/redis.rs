@@ -1,0 +1,159 @@
+//! Outages of a real Redis. With `--nocapture`, the tests print how long checks and recovery took.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use throttlex::Reason::{Limited, StoreUnavailable};
+use throttlex::redis::RedisStore;
+use throttlex::{Limiter, LimiterBuilder};
+use throttlex_test_support::{Cluster, Proxy, Redis, wait_until};
+
+use crate::probe::{Events, gist};
+
+/// For tests in which a server that is starved of CPU must not pass for a dead one.
+const PATIENT: Duration = Duration::from_secs(1);
+
+fn builder(terms: &str, store: &RedisStore) -> LimiterBuilder {
+    Limiter::builder(terms).name("fleet").store(store.clone())
+}
+
+fn degraded(limiter: &Limiter, key: impl throttlex::Key) -> bool {
+    gist(limiter.check(key).blocking()).2
+}
+
+/// Puts limiters of every mode under load, and has `fail` called with `true` and later with `false`.
+fn outage(url: &str, mut fail: impl FnMut(bool)) {
+    let store = RedisStore::lazy(url).unwrap();
+    let modes = ["nodes 4", "nodes 4; lease 100ms", "on failure allow", "on failure deny"];
+    let limiters = modes.map(|mode| builder(&format!("20/h; {mode}"), &store).build().unwrap());
+    let done = Arc::new(AtomicBool::new(false));
+    let load = [0, 0, 1, 1, 2, 2, 3, 3].map(|mode| {
+        let (limiter, done) = (limiters[mode].clone(), done.clone());
+        thread::spawn(move || {
+            let checks = (0_u64..).take_while(|_| !done.load(Relaxed)).map(|key| {
+                thread::sleep(Duration::from_millis(2));
+                let began = Instant::now();
+                degraded(&limiter, key);
+                began.elapsed()
+            });
+            checks.max().unwrap()
+        })
+    });
+    let mut fresh = (0_u64..).map(|round| ("fresh", round));
+    let mut recover = || {
+        let began = Instant::now();
+        wait_until("the four share one limit", || {
+            let key = fresh.next().unwrap();
+            let turns = limiters.iter().cycle().take(24);
+            let answers: Vec<_> = turns.map(|limiter| gist(limiter.check(key).blocking())).collect();
+            let shared = answers.iter().all(|answer| !answer.2);
+            assert!(!shared || answers.iter().filter(|answer| answer.0.is_none()).count() == 20);
+            shared
+        });
+        began.elapsed()
+    };
+    recover();
+
+    fail(true);
+    let expected = [(5, Limited), (5, Limited), (30, Limited), (0, StoreUnavailable)];
+    for (limiter, (admitted, reason)) in limiters.iter().zip(expected) {
+        for request in 0..30 {
+            let (denial, _, degraded) = gist(limiter.check("key").blocking());
+            assert_eq!((denial, degraded), ((request >= admitted).then_some(reason), true));
+        }
+    }
+    // Long enough for probes to fail, and for the connection to be given up.
+    thread::sleep(Duration::from_millis(2_500));
+    fail(false);
+    let recovery = recover();
+
+    done.store(true, Relaxed);
+    let longest = load.into_iter().map(|thread| thread.join().unwrap()).max().unwrap();
+    println!("the longest check took {longest:.0?}, and shared limiting resumed after {recovery:.0?}");
+}
+
+#[test]
+fn every_mode_outlasts_a_redis_that_is_killed() {
+    let mut redis = Redis::start();
+    outage(&redis.url(), |fails| if fails { redis.kill() } else { redis.restart() });
+}
+
+#[test]
+fn every_mode_outlasts_a_redis_that_is_frozen() {
+    let redis = Redis::start();
+    outage(&redis.url(), |fails| if fails { redis.freeze() } else { redis.thaw() });
+}
+
+#[test]
+fn every_mode_outlasts_a_network_that_swallows_traffic() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(&redis);
+    outage(&proxy.url(), |fails| proxy.swallow(fails));
+}
+
+#[test]
+fn a_fleet_that_starts_while_redis_is_down_learns_its_size_for_the_next_outage() {
+    let mut redis = Redis::start();
+    redis.kill();
+    let fleet = [(); 3].map(|()| {
+        builder("30/h", &RedisStore::lazy(redis.url()).unwrap()).store_timeout(PATIENT).build().unwrap()
+    });
+    let share = |limiter: &Limiter| gist(limiter.peek("key").cost(0).blocking());
+    assert_eq!(fleet.each_ref().map(share), [(None, 30, true); 3]);
+    wait_until("each takes a third", || {
+        redis.restart();
+        thread::sleep(Duration::from_secs(5));
+        redis.kill();
+        fleet.each_ref().map(share) == [(None, 10, true); 3]
+    });
+}
+
+#[test]
+fn slots_that_were_freed_while_redis_was_out_of_reach_do_not_wait_to_expire() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(&redis);
+    let store = RedisStore::lazy(proxy.url()).unwrap();
+    let limiter = builder("1 concurrent; on failure deny", &store).store_timeout(PATIENT).build().unwrap();
+    let (began, permit) = (Instant::now(), limiter.acquire("key").wait().blocking().unwrap());
+    proxy.swallow(true);
+    drop(permit);
+    smol::block_on(limiter.shutdown());
+    proxy.swallow(false);
+    limiter.check("key").wait().blocking().unwrap();
+    assert!(began.elapsed() < Duration::from_secs(29));
+}
+
+#[test]
+fn one_dead_node_of_a_cluster_degrades_only_its_own_keys() {
+    let (mut cluster, events) = (Cluster::start(), Events::default());
+    let store = smol::block_on(RedisStore::connect(cluster.url())).unwrap();
+    let limiter = builder("1M/h; nodes 2", &store).store_timeout(5 * PATIENT).on_event(events.hook());
+    let limiter = limiter.build().unwrap();
+    let degraded_keys = || (0..90).filter(|key| degraded(&limiter, *key)).collect::<Vec<u8>>();
+    assert!(degraded_keys().is_empty());
+    let its_own: usize = cluster.nodes[1].run(&["DBSIZE"]);
+    cluster.nodes[1].kill();
+    let lost = degraded_keys();
+    assert!(its_own >= 10 && lost.len() == its_own, "{lost:?} of {its_own}");
+    assert_eq!(degraded_keys(), lost);
+    let changes = events.take_changes();
+    let node = changes[0].strip_suffix("Open").unwrap();
+    assert!(changes.iter().all(|change| change.starts_with(node)), "{changes:?}");
+    cluster.nodes[1].restart();
+    wait_until("every key is shared again", || degraded_keys().is_empty());
+}
+
+#[tokio::test]
+async fn two_hundred_thousand_checks_at_once_are_a_backlog_and_no_outage() {
+    let (redis, events) = (Redis::start(), Events::default());
+    let store = RedisStore::connect(redis.url()).await.unwrap();
+    let limiter = builder("1000/h; on failure allow", &store).store_timeout(PATIENT).on_event(events.hook());
+    let limiter = limiter.build().unwrap();
+    let checks = (0..200_000).map(|_| limiter.check("key"));
+    let answers = futures::future::join_all(checks.map(|check| async { gist(check.await) })).await;
+    let count = |reason| answers.iter().filter(|answer| (answer.0, answer.2) == (reason, false)).count();
+    assert_eq!((count(None), count(Some(Limited)), events.take().len()), (1_000, 199_000, 0));
+}

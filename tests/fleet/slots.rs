@@ -1,0 +1,189 @@
+//! Permits on a shared store: renewal, release, and outages.
+
+use futures::FutureExt;
+use throttlex::Limiter;
+use throttlex::Reason::{Busy, Limited};
+
+use crate::probe::Events;
+use crate::sim::{Fate, Kind, World, ms};
+
+const ONE: &str = "1 concurrent; on failure deny";
+
+fn is_free(world: &World, limiter: &Limiter) -> bool {
+    world.run(limiter.peek("a")).inspect_err(|denied| assert_eq!(denied.reason(), Busy)).is_ok()
+}
+
+#[test]
+fn a_slot_is_renewed_for_as_long_as_its_permit_lives() {
+    let world = World::new();
+    let [(holder, wire), (other, _)] = [(); 2].map(|()| world.process(ONE));
+    let permit = world.run(holder.acquire("a")).unwrap();
+    drop(holder);
+    for _ in 0..100 {
+        world.pass(ms(3_000));
+        assert!(!is_free(&world, &other));
+    }
+    drop(permit);
+    assert!(is_free(&world, &other));
+    let calls = wire.calls();
+    world.pass(ms(60_000));
+    assert_eq!(wire.calls(), calls);
+}
+
+#[test]
+fn short_permits_are_never_renewed() {
+    let world = World::new();
+    let (limiter, wire) = world.process(ONE);
+    for _ in 0..20 {
+        let _permit = world.run(limiter.acquire("a")).unwrap();
+        world.pass(ms(4_000));
+    }
+    assert_eq!((wire.sent(Kind::Renewal), wire.sent(Kind::Release)), (0, 20));
+}
+
+#[test]
+fn the_slot_of_a_crashed_process_expires_after_thirty_seconds() {
+    let world = World::new();
+    let [(holder, wire), (other, _)] = [(); 2].map(|()| world.process(ONE));
+    let _permit = world.run(holder.acquire("a")).unwrap();
+    wire.set(Fate::SWALLOWED);
+    world.pass(ms(29_999));
+    assert!(!is_free(&world, &other));
+    world.pass(ms(1));
+    assert!(is_free(&world, &other));
+}
+
+#[test]
+fn a_slot_lasts_through_an_outage_of_fifteen_seconds_whenever_that_begins() {
+    for begins in (0..15_000).step_by(900) {
+        let world = World::new();
+        let [(holder, wire), (other, _)] = [(); 2].map(|()| world.process(ONE));
+        drop(world.run(holder.acquire("a")));
+        world.pass(ms(100));
+        let _permit = world.run(holder.acquire("a")).unwrap();
+        for (fate, length) in [(Fate::ANSWERED, begins), (Fate::SWALLOWED, 15_000), (Fate::ANSWERED, 40_000)]
+        {
+            wire.set(fate);
+            world.pass(ms(length));
+            assert!(!is_free(&world, &other), "{begins}");
+        }
+    }
+}
+
+#[test]
+fn a_slot_that_was_freed_in_an_outage_is_free_soon_after_it() {
+    for fate in [Fate::refused(), Fate::SWALLOWED] {
+        let (world, events) = (World::new(), Events::default());
+        let (wire, (other, _)) = (world.wire(), world.process(ONE));
+        let holder = world.builder(ONE, &wire).on_event(events.hook()).build().unwrap();
+        let permit = world.run(holder.acquire("a")).unwrap();
+        wire.set(fate);
+        drop(permit);
+        world.pass(ms(3_000));
+        assert!(!is_free(&world, &other));
+        wire.set(Fate::ANSWERED);
+        world.pass(ms(600));
+        assert!(is_free(&world, &other));
+        let calls = wire.calls();
+        world.pass(ms(60_000));
+        assert_eq!((wire.calls(), events.take().len()), (calls, 1));
+    }
+}
+
+#[test]
+fn a_release_is_given_up_once_its_slot_has_expired() {
+    let world = World::new();
+    let (holder, wire) = world.process(ONE);
+    let permit = world.run(holder.acquire("a")).unwrap();
+    wire.set(Fate::refused());
+    drop(permit);
+    world.pass(ms(300_000));
+    assert_eq!(wire.sent(Kind::Release), 61);
+}
+
+#[test]
+fn a_slot_that_a_stalled_store_grants_too_late_is_freed() {
+    let world = World::new();
+    let [(holder, wire), (other, _)] = [(); 2].map(|()| world.process(ONE));
+    wire.weather(|call| match call.kind {
+        Kind::Decision => Fate::ANSWERED.taking(ms(2_000), ms(0)),
+        _ => Fate::SWALLOWED,
+    });
+    world.run(holder.acquire("a")).unwrap_err();
+    world.pass(ms(2_000));
+    assert!(!is_free(&world, &other));
+    wire.set(Fate::ANSWERED);
+    world.pass(ms(600));
+    assert!(is_free(&world, &other));
+}
+
+#[test]
+fn a_dropped_call_keeps_its_rate_charge_and_frees_its_slot() {
+    let world = World::new();
+    let (limiter, wire) = world.process("9/h, 1 concurrent");
+    wire.set(Fate::after(ms(10)));
+    assert!(limiter.acquire("a").now_or_never().is_none());
+    assert_eq!(world.run(limiter.acquire("a")).unwrap().limits()[0].remaining(), 7);
+}
+
+#[test]
+fn permits_in_an_outage_hold_a_share_of_the_slots() {
+    let world = World::new();
+    let (limiter, wire) = world.process("5 concurrent; nodes 3");
+    wire.set(Fate::refused());
+    let [first, _second] = [(); 2].map(|()| world.run(limiter.acquire("a")).unwrap());
+    assert!(first.degraded());
+    world.pass(ms(120_000));
+    assert_eq!(world.check(&limiter, "a"), (Some(Busy), 0, true));
+    wire.set(Fate::ANSWERED);
+    drop(first);
+    wire.set(Fate::refused());
+    assert_eq!(world.check(&limiter, "a"), (None, 1, true));
+    assert_eq!(wire.sent(Kind::Renewal), 0);
+}
+
+#[test]
+fn a_permit_is_settled_where_it_was_charged() {
+    let world = World::new();
+    let (limiter, wire) = world.process("100/h; nodes 2");
+    let shared = world.run(limiter.acquire("a").cost(10)).unwrap();
+    wire.set(Fate::refused());
+    let local = world.run(limiter.acquire("a").cost(10)).unwrap();
+    wire.set(Fate::ANSWERED);
+    world.run(local.settle(60));
+    world.run(shared.settle(4));
+    assert_eq!(world.left_in_store("100/h", "a"), 96);
+    wire.set(Fate::refused());
+    assert_eq!(world.check(&limiter, "a"), (Some(Limited), 0, true));
+    world.run(local.refund());
+    assert_eq!(world.check(&limiter, "a"), (None, 49, true));
+}
+
+#[test]
+fn a_settlement_whose_reply_was_lost_is_not_repeated() {
+    for actual in [4, 30] {
+        let world = World::new();
+        let (limiter, wire) = world.process("100/h");
+        let permit = world.run(limiter.acquire("a").cost(10)).unwrap();
+        world.run(limiter.check("a").cost(20)).unwrap();
+        wire.set(Fate::REPLY_SWALLOWED);
+        assert_eq!(world.time(permit.settle(actual)).1, ms(100));
+        wire.set(Fate::ANSWERED);
+        world.run(permit.settle(actual));
+        drop(permit);
+        world.pass(ms(5_000));
+        assert_eq!(world.left_in_store("100/h", "a"), 80 - actual);
+    }
+}
+
+#[test]
+fn a_shutdown_waits_for_releases_but_no_longer_than_the_timeout() {
+    for (fate, took) in [(Fate::after(ms(40)), ms(40)), (Fate::SWALLOWED, ms(100))] {
+        let world = World::new();
+        let (limiter, wire) = world.process(ONE);
+        let permit = world.run(limiter.acquire("a")).unwrap();
+        wire.set(fate);
+        drop(permit);
+        assert_eq!(world.time(limiter.shutdown()).1, took);
+    }
+}
