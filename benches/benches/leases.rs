@@ -21,6 +21,7 @@ use throttlex::{Event, KeyBytes, Limiter, Store, StoreError, async_trait};
 use throttlex_benches::{BUCKET, keys, median, nanos_each, quantile, row, table, wanted};
 use throttlex_test_support::{Proxy, Redis};
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
 
 use crate::sim::{Load, ms};
 
@@ -204,8 +205,10 @@ fn flood(runtime: &Runtime) {
             );
         });
     let (limiter, began) = (limiter.build().unwrap(), Instant::now());
-    let answers =
-        runtime.block_on(join_all((0..200_000).map(|_| async { limiter.check("key").await.is_ok() })));
+    let check = |limiter: Limiter| async move { limiter.check("key").await.is_ok() };
+    let checks =
+        async { (0..200_000).map(|_| check(limiter.clone())).collect::<JoinSet<_>>().join_all().await };
+    let answers = runtime.block_on(checks);
     let admitted = answers.into_iter().filter(|admitted| *admitted).count();
     table("200,000 checks at once on `100k/h`", &["Admitted", "Store errors and breaker changes", "Time"]);
     row(&[admitted.to_string(), failures.load(Relaxed).to_string(), format!("{:.2?}", began.elapsed())]);

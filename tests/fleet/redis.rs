@@ -10,6 +10,7 @@ use throttlex::Reason::{Limited, StoreUnavailable};
 use throttlex::redis::RedisStore;
 use throttlex::{Limiter, LimiterBuilder};
 use throttlex_test_support::{Cluster, Proxy, Redis, wait_until};
+use tokio::task::JoinSet;
 
 use crate::probe::{Events, gist};
 
@@ -152,8 +153,9 @@ async fn two_hundred_thousand_checks_at_once_are_a_backlog_and_no_outage() {
     let store = RedisStore::connect(redis.url()).await.unwrap();
     let limiter = builder("1000/h; on failure allow", &store).store_timeout(PATIENT).on_event(events.hook());
     let limiter = limiter.build().unwrap();
-    let checks = (0..200_000).map(|_| limiter.check("key"));
-    let answers = futures::future::join_all(checks.map(|check| async { gist(check.await) })).await;
+    let check = |limiter: Limiter| async move { gist(limiter.check("key").await) };
+    let checks: JoinSet<_> = (0..200_000).map(|_| check(limiter.clone())).collect();
+    let answers = checks.join_all().await;
     let count = |reason| answers.iter().filter(|answer| (answer.0, answer.2) == (reason, false)).count();
     assert_eq!((count(None), count(Some(Limited)), events.take().len()), (1_000, 199_000, 0));
 }
