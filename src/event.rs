@@ -26,7 +26,7 @@ pub enum Event<'a> {
         /// What the caller would have got.
         denied: &'a Denied,
     },
-    /// A call to a store failed. While the store's breaker is open no calls are made, so none fail.
+    /// A call to a store failed. While the store's breaker is open no decisions are sent, so none fail.
     StoreError {
         /// The store's name, which is `default` unless a policy names another.
         store: &'a str,

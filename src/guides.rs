@@ -24,3 +24,9 @@ mod http {}
 
 #[doc = include_str!("../docs/observability.md")]
 mod observability {}
+
+#[doc = include_str!("../docs/failure.md")]
+mod failure {}
+
+#[doc = include_str!("../docs/leases.md")]
+mod leases {}

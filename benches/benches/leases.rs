@@ -28,12 +28,13 @@ use crate::sim::{Load, ms};
 const ROUNDS: usize = 3;
 const CALLERS: usize = 256;
 /// Slices start small, and double with each round trip.
-const WARM_UP: Duration = ms(400);
+const WARM_UP: Duration = ms(350);
 const ROUND: Duration = ms(500);
 
-/// Counts the calls to a store.
-#[derive(Clone)]
-struct Counted(RedisStore, Arc<AtomicU64>);
+/// The calls to all stores that are [`Counted`].
+static CALLS: AtomicU64 = AtomicU64::new(0);
+
+struct Counted(RedisStore);
 
 #[derive(Clone)]
 enum Contender {
@@ -45,6 +46,7 @@ enum Contender {
 #[derive(Default)]
 struct Work {
     decisions: u64,
+    store_calls: u64,
     /// The nanoseconds of some of them.
     samples: Vec<f64>,
 }
@@ -74,10 +76,8 @@ fn leased(runtime: &Runtime, keys: &Arc<[String]>) {
     let client = redis::Client::open(redis.url()).unwrap();
     let connection = runtime.block_on(client.get_multiplexed_async_connection()).unwrap();
     let script = Contender::Script(connection, redis.run::<String>(&["SCRIPT", "LOAD", BUCKET]).into());
-    let rate = |contender: &Contender| {
-        run(runtime, contender, keys, CALLERS, false).decisions as f64 / ROUND.as_secs_f64()
-    };
-    let baseline = median(&mut [(); ROUNDS].map(|()| rate(&script)));
+    let round = |contender: &Contender| run(runtime, contender, keys, CALLERS, false);
+    let baseline = median(&mut [(); ROUNDS].map(|()| round(&script).rate()));
     let round_trip = median(&mut run(runtime, &script, keys, 1, true).samples);
 
     let title = format!(
@@ -97,20 +97,18 @@ fn leased(runtime: &Runtime, keys: &Arc<[String]>) {
     ];
     table(&title, &columns);
     for limit in ["1G/s sliding", "1G/s fixed", "1G/s bucket"] {
-        let calls = Arc::new(AtomicU64::new(0));
-        let [near, far] = [("near", redis.url(), calls.clone()), ("far", proxy.url(), Arc::default())].map(
-            |(name, url, calls)| {
-                let store = Counted(runtime.block_on(RedisStore::connect(url)).unwrap(), calls);
-                let limiter = Limiter::builder(format!("{limit}; lease 100ms; on failure deny"));
-                Contender::Check(limiter.name(name).store(store).build().unwrap())
-            },
-        );
+        let [near, far] = [("near", redis.url()), ("far", proxy.url())].map(|(name, url)| {
+            let store = Counted(runtime.block_on(RedisStore::connect(url)).unwrap());
+            let limiter = Limiter::builder(format!("{limit}; lease 100ms; on failure deny"));
+            Contender::Check(limiter.name(name).store(store).build().unwrap())
+        });
         let memory = Contender::Check(Limiter::new(limit).unwrap());
-        let rounds = [(); ROUNDS].map(|()| [&memory, &near, &far].map(rate));
-        let of_rounds = |figure: fn([f64; 3]) -> f64| median(&mut rounds.map(figure));
-        // The calls of the warm-up count too, and its decisions do not.
-        let decisions: f64 = rounds.iter().map(|round| round[1] * ROUND.as_secs_f64()).sum();
-        let per_call = decisions / calls.load(Relaxed) as f64;
+        let rounds = [(); ROUNDS].map(|()| [&memory, &near, &far].map(round));
+        let of_rounds = |figure: fn([f64; 3]) -> f64| {
+            median(&mut rounds.each_ref().map(|round| figure(round.each_ref().map(Work::rate))))
+        };
+        let sum = |figure: fn(&Work) -> u64| rounds.iter().map(|[_, near, _]| figure(near)).sum::<u64>();
+        let per_call = sum(|work| work.decisions) / sum(|work| work.store_calls);
         let p99 = quantile(&mut run(runtime, &near, keys, CALLERS, true).samples, 0.99);
         let leased = of_rounds(|[_, near, _]| near);
         row(&[
@@ -120,7 +118,7 @@ fn leased(runtime: &Runtime, keys: &Arc<[String]>) {
             format!("{:.2}x", of_rounds(|[memory, near, _]| memory / near)),
             format!("{p99:.0} ns"),
             format!("{:.0}%", 100.0 * of_rounds(|[_, near, far]| far / near)),
-            format!("{per_call:.0}"),
+            per_call.to_string(),
         ]);
     }
 }
@@ -130,6 +128,10 @@ fn run(runtime: &Runtime, contender: &Contender, keys: &Arc<[String]>, callers: 
     let (start, clock) = (Instant::now() + WARM_UP, quanta::Clock::new());
     // Callers that never wait take turns, and look at the time only then.
     let turn = if matches!(contender, Contender::Check(_)) { 251 } else { 1 };
+    let calls_before = runtime.spawn(async move {
+        tokio::time::sleep_until(start.into()).await;
+        CALLS.load(Relaxed)
+    });
     let tasks = (0..callers).map(|caller| {
         let (mut contender, keys, clock) = (contender.clone(), keys.clone(), clock.clone());
         runtime.spawn(async move {
@@ -160,14 +162,12 @@ fn run(runtime: &Runtime, contender: &Contender, keys: &Arc<[String]>, callers: 
             }
         })
     });
-    runtime.block_on(join_all(tasks)).into_iter().map(Result::unwrap).fold(
-        Work::default(),
-        |mut all, work| {
-            all.decisions += work.decisions;
-            all.samples.extend(work.samples);
-            all
-        },
-    )
+    let mut all = Work::default();
+    for work in runtime.block_on(join_all(tasks)).into_iter().map(Result::unwrap) {
+        all.decisions += work.decisions;
+        all.samples.extend(work.samples);
+    }
+    Work { store_calls: CALLS.load(Relaxed) - runtime.block_on(calls_before).unwrap(), ..all }
 }
 
 fn open() {
@@ -238,15 +238,21 @@ fn fleet() {
     }
 }
 
+impl Work {
+    fn rate(&self) -> f64 {
+        self.decisions as f64 / ROUND.as_secs_f64()
+    }
+}
+
 #[async_trait]
 impl Store for Counted {
     async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
-        self.1.fetch_add(1, Relaxed);
+        CALLS.fetch_add(1, Relaxed);
         self.0.decide(charges).await
     }
 
     async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
-        self.1.fetch_add(1, Relaxed);
+        CALLS.fetch_add(1, Relaxed);
         self.0.amend(amendment).await
     }
 

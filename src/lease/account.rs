@@ -1,17 +1,15 @@
 //! One key's lease, as a pure state machine with time passed in.
 
-use throttlex_core::{
-    Algorithm, Charge, Few, Fit, Micros, Name, Outcome, Quota, Receipt, Refund, Ruling, Standing, Ticket,
-};
+use throttlex_core::{Charge, Few, Fit, Micros, Name, Outcome, Quota, Refund, Ruling, Standing, Ticket};
 
 use super::demand::Demand;
+use super::slice::{Grant, Order, Slice};
+use super::tap::Tap;
 
 /// A key is busy from this many requests in two half terms in a row.
 const BUSY: u64 = 6;
 /// The one that is being spent, and the next.
 const MOST_SLICES: usize = 2;
-/// The local clock may lose one part in this many, as the default one does to work off a step back.
-const DRIFT: u64 = 16;
 /// About what the tasks take that fetch a key's slice and watch its expiry.
 const TASK_BYTES: usize = 1 << 10;
 
@@ -38,13 +36,6 @@ pub(super) struct Account {
     banned_until: Micros,
 }
 
-/// A request for a slice.
-pub(super) struct Order {
-    pub(super) ticket: Ticket,
-    pub(super) charges: Few<Charge>,
-    placed: Micros,
-}
-
 /// How an account answers a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Answer {
@@ -64,20 +55,6 @@ struct Line {
     resets: Micros,
     /// The cost that the store last denied, and when it will fit.
     denied: (u64, Micros),
-}
-
-struct Slice {
-    ticket: Ticket,
-    ordered: Micros,
-    expires: Micros,
-    /// One for each line.
-    grants: Few<Grant>,
-}
-
-struct Grant {
-    left: u64,
-    taken: u64,
-    receipt: Receipt,
 }
 
 impl Account {
@@ -106,7 +83,6 @@ impl Account {
     }
 
     /// Whether it is for these very limits and this term.
-    #[inline(always)]
     pub(super) fn is_for(&self, charges: &[Charge], term: Micros) -> bool {
         let same = |(line, charge): (&Line, &Charge)| {
             line.quota == charge.quota && line.cost_name == charge.cost_name
@@ -120,13 +96,8 @@ impl Account {
     }
 
     /// Changes nothing.
-    #[inline(always)]
     pub(super) fn answer(&self, charges: &[Charge], now: Micros) -> Answer {
-        let covers = |slice: &Slice| {
-            slice.is_live(now)
-                && slice.grants.iter().zip(charges).all(|(grant, charge)| charge.cost <= grant.left)
-        };
-        if let Some(index) = self.slices.iter().position(covers) {
+        if let Some(index) = self.slices.iter().position(|slice| slice.covers(charges, now)) {
             return Answer::Fits(index);
         }
         let denies = self.banned_for(now) > 0
@@ -139,7 +110,6 @@ impl Account {
     }
 
     /// Counts a request as demand, and takes its cost from the slice that it fits.
-    #[inline(always)]
     pub(super) fn spend(&mut self, charges: &[Charge], answer: Answer, now: Micros) {
         if now.abs_diff(self.since) >= self.term / 2 {
             self.turn(now);
@@ -153,11 +123,9 @@ impl Account {
     }
 
     /// The outcome of one charge of a request that was not left to the store.
-    #[inline(always)]
     pub(super) fn outcome(&self, index: usize, charge: &Charge, answer: Answer, now: Micros) -> Outcome {
         let line = &self.lines[index];
-        let in_hand: u64 = self.slices.iter().map(|slice| slice.grants[index].left).sum();
-        let remaining = (line.remaining + in_hand).min(line.quota.capacity());
+        let remaining = (line.remaining + self.in_hand(index)).min(line.quota.capacity());
         let standing = Standing { remaining, reset_after: line.resets.saturating_sub(now) };
         match (answer, line.wait(charge, now)) {
             (Answer::Fits(slice), _) => {
@@ -192,9 +160,41 @@ impl Account {
         Some((Ruling { banned_for: self.banned_for(now), outcomes: outcomes.collect() }, slice))
     }
 
-    #[inline(always)]
     pub(super) fn banned_for(&self, now: Micros) -> Micros {
         self.banned_until.saturating_sub(now)
+    }
+
+    /// A tap on the slice that a request under a lone limit has just been answered from.
+    pub(super) fn tap(&self, answer: Answer) -> Option<Tap> {
+        let (Answer::Fits(index), [line], Some(newest)) = (answer, &*self.lines, self.slices.last()) else {
+            return None;
+        };
+        let slice = &self.slices[index];
+        let (mut left, mut closes) = (slice.grants[0].left, slice.expires.min(self.since + self.term / 2));
+        if self.ordered.is_none() {
+            let spare = newest.grants[0].spare()?;
+            closes = closes.min(newest.ages(self.term));
+            left = if slice.ticket == newest.ticket { spare } else { left };
+        }
+        Some(Tap {
+            quota: line.quota,
+            term: self.term,
+            opens: slice.ordered,
+            closes,
+            left,
+            elsewhere: line.remaining + self.in_hand(0) - left,
+            resets: line.resets,
+            requests: 0,
+            units: left,
+            slice: index,
+        })
+    }
+
+    /// Takes in what was spent from a tap. Nothing else may have changed since that was opened.
+    pub(super) fn close_tap(&mut self, tap: &Tap) {
+        self.requests.add(tap.requests);
+        self.lines[0].demand.add(tap.units - tap.left);
+        self.slices[tap.slice].grants[0].left -= tap.units - tap.left;
     }
 
     /// Returns a request's cost to its slice, unless that is gone.
@@ -205,14 +205,8 @@ impl Account {
     }
 
     /// Whether it is time for the next slice: half of the newest is spent, or three quarters of its term.
-    #[inline(always)]
     pub(super) fn runs_low(&self, now: Micros) -> bool {
-        let lasts = |slice: &Slice| {
-            slice.is_live(now)
-                && now - slice.ordered < self.term - self.term / 4
-                && slice.grants.iter().all(|grant| 2 * grant.left >= grant.taken)
-        };
-        self.ordered.is_none() && !self.slices.last().is_some_and(lasts)
+        self.ordered.is_none() && !self.slices.last().is_some_and(|newest| newest.lasts(now, self.term))
     }
 
     /// Orders half a term's demand, if the key is busy and a tenth of what remains is worth the call.
@@ -247,20 +241,12 @@ impl Account {
             self.rests_until = now + self.term / 2;
             return;
         };
-        // The store decided no earlier than the order was placed, so its window ends no earlier than this.
-        let windows = self.lines.iter().zip(&ruling.outcomes).filter_map(|(line, outcome)| {
-            let left = outcome.standing.reset_after;
-            (line.quota.algorithm() == Algorithm::Fixed && left > 0).then_some(left - left / DRIFT)
-        });
-        let expires = order.placed + windows.fold(self.term, Micros::min);
+        let slice = Slice::new(order, ruling, self.term);
         // One miss is the end of a window. More mean that the store is too far away for this term or
         // period, and each slice would only keep its units from others.
-        self.misses = if now < expires { 0 } else { (self.misses + 1).min(7) };
+        self.misses = if now < slice.expires { 0 } else { (self.misses + 1).min(7) };
         self.rests_until = now + now.saturating_sub(order.placed) * ((1 << self.misses) / 4);
-        let grant =
-            |outcome: &Outcome| Grant { left: outcome.taken, taken: outcome.taken, receipt: outcome.receipt };
-        let grants = ruling.outcomes.iter().map(grant).collect();
-        self.slices.push(Slice { ticket: order.ticket, ordered: order.placed, expires, grants });
+        self.slices.push(slice);
     }
 
     /// Takes in what the store has said about `charges`.
@@ -311,6 +297,10 @@ impl Account {
         TASK_BYTES + 4 * size_of::<Slice>() + spilled * (size_of::<Line>() + 3 * size_of::<Grant>())
     }
 
+    fn in_hand(&self, line: usize) -> u64 {
+        self.slices.iter().map(|slice| slice.grants[line].left).sum()
+    }
+
     fn retire_where(&mut self, ends: impl Fn(&Slice, usize) -> bool) -> Few<Refund> {
         let (mut refunds, mut newer) = (Few::new(), self.slices.len());
         self.slices.retain(|slice| {
@@ -329,7 +319,6 @@ impl Account {
         refunds
     }
 
-    #[cold]
     fn turn(&mut self, now: Micros) {
         let follows = now.abs_diff(self.since) < self.term;
         if now < self.since {
@@ -346,15 +335,7 @@ impl Account {
 }
 
 impl Line {
-    #[inline(always)]
     fn wait(&self, charge: &Charge, now: Micros) -> Micros {
         if charge.cost >= self.denied.0 { self.denied.1.saturating_sub(now) } else { 0 }
-    }
-}
-
-impl Slice {
-    #[inline(always)]
-    fn is_live(&self, now: Micros) -> bool {
-        (self.ordered..self.expires).contains(&now)
     }
 }

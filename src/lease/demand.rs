@@ -8,7 +8,6 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    #[inline(always)]
     pub(super) fn add(&mut self, amount: u64) {
         self.now = self.now.saturating_add(amount);
     }

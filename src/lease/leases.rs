@@ -7,7 +7,7 @@ use throttlex_core::{
 };
 
 use super::account::{Account, Answer};
-use super::table::Table;
+use super::table::{Lease, Table};
 use crate::remote::Link;
 
 /// Dropping it gives back what is unspent.
@@ -33,23 +33,11 @@ impl Leases {
         term: Micros,
         now: Micros,
     ) -> Option<(Fit, Standing)> {
-        let charges = [Charge::new(*quota, cost)];
-        let (outcome, low) = self.table.with(scope, key, |account| {
-            if !account.is_for(&charges, term) {
-                return None;
-            }
-            let answer = account.answer(&charges, now);
-            if answer == Answer::AskTheStore || account.banned_for(now) > 0 {
-                return None;
-            }
-            account.spend(&charges, answer, now);
-            let low = answer != Answer::Denied && account.runs_low(now);
-            Some((account.outcome(0, &charges[0], answer, now), low))
-        })??;
-        if low {
-            self.renew(*scope, *key, now);
+        let draw = |lease: &mut Lease| lease.tap.as_mut()?.draw(quota, term, cost, now);
+        match self.table.with_lease(scope, key, draw)? {
+            Some(standing) => Some((Fit::Now, standing)),
+            None => self.check_account(scope, key, Charge::new(*quota, cost), term, now),
         }
-        Some((outcome.fit, outcome.standing))
     }
 
     /// Rules on a part from a slice in hand or a recent denial, or leaves it to the store. If it `spends`
@@ -114,15 +102,44 @@ impl Leases {
     /// Forgets a key, and gives back what it has not spent.
     pub(crate) fn surrender(&self, scope: &Scope, key: &KeyBytes) {
         if let Some(mut lease) = self.table.remove(scope, key) {
-            self.give_back(*scope, *key, lease.account.retire_all());
+            self.give_back(*scope, *key, lease.account().retire_all());
         }
     }
 
     /// Surrenders every key, and opens no more leases.
     pub(crate) fn close(&self) {
         for mut lease in self.table.close() {
-            self.give_back(lease.scope, lease.key, lease.account.retire_all());
+            self.give_back(lease.scope, lease.key, lease.account().retire_all());
         }
+    }
+
+    /// The rest of [`check`](Self::check), which opens a tap for the requests that follow.
+    #[inline(never)]
+    fn check_account(
+        self: &Arc<Self>,
+        scope: &Scope,
+        key: &KeyBytes,
+        charge: Charge,
+        term: Micros,
+        now: Micros,
+    ) -> Option<(Fit, Standing)> {
+        let charges = [charge];
+        let (outcome, low) = self.table.with_lease(scope, key, |lease| {
+            let account = Some(lease.account()).filter(|account| account.is_for(&charges, term))?;
+            let answer = account.answer(&charges, now);
+            if answer == Answer::AskTheStore || account.banned_for(now) > 0 {
+                return None;
+            }
+            account.spend(&charges, answer, now);
+            let low = answer != Answer::Denied && account.runs_low(now);
+            let outcome = account.outcome(0, &charge, answer, now);
+            lease.tap = account.tap(answer);
+            Some((outcome, low))
+        })??;
+        if low {
+            self.renew(*scope, *key, now);
+        }
+        Some((outcome.fit, outcome.standing))
     }
 
     /// Starts to count a key's demand, in place of a lease on other limits.

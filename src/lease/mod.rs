@@ -6,7 +6,9 @@
 mod account;
 mod demand;
 mod leases;
+mod slice;
 mod supply;
 mod table;
+mod tap;
 
 pub(crate) use leases::Leases;

@@ -9,7 +9,8 @@ use throttlex_core::{
 };
 
 use super::Leases;
-use super::account::{Account, Order};
+use super::account::Account;
+use super::slice::Order;
 use crate::remote::{Link, SLOT_TTL};
 
 impl Leases {

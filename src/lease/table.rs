@@ -9,6 +9,7 @@ use throttlex_core::time::SECOND;
 use throttlex_core::{KeyBytes, Micros, Scope, SpinLock};
 
 use super::account::Account;
+use super::tap::Tap;
 
 const MOST_SHARDS: usize = 32;
 const LEAST_SHARD_BYTES: usize = 256 << 10;
@@ -25,7 +26,8 @@ pub(super) struct Table {
 #[repr(C)]
 pub(super) struct Lease {
     id: [u64; 2],
-    pub(super) account: Account,
+    pub(super) tap: Option<Tap>,
+    account: Account,
     pub(super) scope: Scope,
     pub(super) key: KeyBytes,
     hash: u64,
@@ -50,21 +52,30 @@ impl Table {
     }
 
     /// Runs `work` on a key's account, under a lock.
-    #[inline(always)]
     pub(super) fn with<R>(
         &self,
         scope: &Scope,
         key: &KeyBytes,
         work: impl FnOnce(&mut Account) -> R,
     ) -> Option<R> {
+        self.with_lease(scope, key, |lease| work(lease.account()))
+    }
+
+    #[inline(always)]
+    pub(super) fn with_lease<R>(
+        &self,
+        scope: &Scope,
+        key: &KeyBytes,
+        work: impl FnOnce(&mut Lease) -> R,
+    ) -> Option<R> {
         let (id, hash, shard) = self.address(scope, key);
-        Some(work(&mut shard.lock().leases.find_mut(hash, |lease| lease.id == id)?.account))
+        Some(work(shard.lock().leases.find_mut(hash, |lease| lease.id == id)?))
     }
 
     /// Does nothing if the key has an account, there is no room, or the table is closed.
     pub(super) fn insert(&self, scope: Scope, key: KeyBytes, account: Account, now: Micros) {
         let (id, hash, shard) = self.address(&scope, &key);
-        let lease = Box::new(Lease { id, account, scope, key, hash });
+        let lease = Box::new(Lease { id, tap: None, account, scope, key, hash });
         let mut shard = shard.lock();
         shard.sweep(now);
         // A table that grows has the old one beside one of twice the size.
@@ -99,6 +110,14 @@ impl Table {
 }
 
 impl Lease {
+    /// Closes the tap first.
+    pub(super) fn account(&mut self) -> &mut Account {
+        if let Some(tap) = self.tap.take() {
+            self.account.close_tap(&tap);
+        }
+        &mut self.account
+    }
+
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.account.most_heap_bytes()
     }

@@ -51,7 +51,7 @@ fn the_number_is_one_at_first_and_learned_within_five_seconds() {
 }
 
 #[test]
-fn processes_that_leave_or_crash_are_forgotten_within_seven_seconds() {
+fn processes_that_leave_or_crash_are_forgotten_within_five_seconds() {
     for phase in (0..6_000).step_by(370) {
         let world = World::new();
         let mut fleet: Vec<_> = (0..5).map(|_| (join(&world), world.pass(ms(160))).0).collect();

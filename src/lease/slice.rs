@@ -1,0 +1,72 @@
+//! Units that the store has charged and this process may spend.
+
+use throttlex_core::{Algorithm, Charge, Few, Micros, Outcome, Receipt, Ruling, Ticket};
+
+/// A request for a slice.
+pub(super) struct Order {
+    pub(super) ticket: Ticket,
+    pub(super) charges: Few<Charge>,
+    pub(super) placed: Micros,
+}
+
+pub(super) struct Slice {
+    pub(super) ticket: Ticket,
+    pub(super) ordered: Micros,
+    pub(super) expires: Micros,
+    /// One for each limit.
+    pub(super) grants: Few<Grant>,
+}
+
+pub(super) struct Grant {
+    pub(super) left: u64,
+    pub(super) taken: u64,
+    pub(super) receipt: Receipt,
+}
+
+/// The local clock may lose one part in this many, as the default one does to work off a step back.
+const DRIFT: u64 = 16;
+
+impl Slice {
+    /// What a ruling that admits an order gives.
+    pub(super) fn new(order: &Order, ruling: &Ruling, term: Micros) -> Self {
+        // The store decided no earlier than the order was placed, so its window ends no earlier than this.
+        let windows = order.charges.iter().zip(&ruling.outcomes).filter_map(|(charge, outcome)| {
+            let left = outcome.standing.reset_after;
+            (charge.quota.algorithm() == Algorithm::Fixed && left > 0).then_some(left - left / DRIFT)
+        });
+        let grant =
+            |outcome: &Outcome| Grant { left: outcome.taken, taken: outcome.taken, receipt: outcome.receipt };
+        Self {
+            ticket: order.ticket,
+            ordered: order.placed,
+            expires: order.placed + windows.fold(term, Micros::min),
+            grants: ruling.outcomes.iter().map(grant).collect(),
+        }
+    }
+
+    pub(super) fn is_live(&self, now: Micros) -> bool {
+        (self.ordered..self.expires).contains(&now)
+    }
+
+    pub(super) fn covers(&self, charges: &[Charge], now: Micros) -> bool {
+        self.is_live(now) && self.grants.iter().zip(charges).all(|(grant, charge)| charge.cost <= grant.left)
+    }
+
+    /// When it needs a successor, even if little of it is spent: after three quarters of its term.
+    pub(super) fn ages(&self, term: Micros) -> Micros {
+        self.expires.min(self.ordered + term - term / 4)
+    }
+
+    /// Whether it needs no successor yet.
+    pub(super) fn lasts(&self, now: Micros, term: Micros) -> bool {
+        (self.ordered..self.ages(term)).contains(&now)
+            && self.grants.iter().all(|grant| grant.spare().is_some())
+    }
+}
+
+impl Grant {
+    /// How much can be spent before less than half is left.
+    pub(super) fn spare(&self) -> Option<u64> {
+        self.left.checked_sub(self.taken.div_ceil(2))
+    }
+}
