@@ -244,7 +244,7 @@ impl Controller {
             && trouble.failing(0) < LEAST_CUT
             && mean < DRAINING.of(last.peak)
         {
-            // The queue is already draining.
+            // The queue is already draining. A cut from the upper bound leaves the level where it is.
             self.cut = Some(Cut { from: self.high, works_from, trouble, peak: mean, ..last });
             return;
         }

@@ -9,10 +9,14 @@ const INERTIA: u64 = 5;
 const CREST_MEMORY: u64 = 9;
 /// The beats over which the floor follows a service that has become slower for good.
 const FLOOR_MEMORY: u64 = 600;
-/// Up to this much of the way from the floor to the target, latency is noise.
-const CALM: Ratio = Ratio::per_mille(125);
+/// The calls over which jitter is averaged.
+const JITTER_MEMORY: u64 = 64;
+/// Chance spreads the mean over about this many of its standard errors.
+const SPREAD: u64 = 3;
+/// Up to this much of the way from the floor to the target, there is no sign of a queue.
+const CALM: Ratio = Ratio::per_mille(80);
 /// From this much of the way on, there is a queue and the count stops rising.
-const QUEUEING: Ratio = Ratio::per_mille(320);
+const QUEUEING: Ratio = Ratio::per_mille(270);
 
 /// Smoothed latency, and the latency of the service with no queue.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +26,11 @@ pub(super) struct Latency {
     crest: Micros,
     /// The lowest mean of the last several minutes.
     floor: Micros,
+    /// How far chance alone puts the crest above the floor.
+    noise: Micros,
+    /// The mean difference between one call and the next, times [`JITTER_MEMORY`]. A queue delays both alike.
+    jitter: Micros,
+    last: Micros,
     /// The calls that the mean has seen.
     seen: u64,
     round_total: Micros,
@@ -40,7 +49,10 @@ impl Latency {
     /// Adds a call. One straggler counts for no more than twice the target or the mean.
     pub fn add(&mut self, held: Micros, target: Option<Micros>) {
         let bound = target.map_or(CENTURY, |target| 2 * target.max(self.mean));
-        self.round_total = self.round_total.saturating_add(held.min(bound).min(CENTURY));
+        let held = held.min(bound).min(CENTURY);
+        self.jitter = self.jitter - self.jitter / JITTER_MEMORY + held.abs_diff(self.last);
+        self.last = held;
+        self.round_total = self.round_total.saturating_add(held);
         self.round_calls += 1;
     }
 
@@ -52,6 +64,7 @@ impl Latency {
                 self.floor = self.mean;
             }
             self.seen += calls;
+            self.noise = SPREAD * self.jitter / JITTER_MEMORY / (2 * INERTIA + calls).isqrt();
         }
         let forgotten = |memory| Ratio::share(elapsed, memory * beat);
         self.crest = forgotten(CREST_MEMORY).between(self.crest, self.mean).max(self.mean);
@@ -60,12 +73,12 @@ impl Latency {
 
     /// The latency up to which there is no sign of a queue.
     pub fn calm(&self, target: Micros) -> Micros {
-        CALM.between(self.floor.min(target), target)
+        CALM.between(self.unqueued(target), target)
     }
 
     /// The latency from which there is a queue.
     pub fn queueing(&self, target: Micros) -> Micros {
-        QUEUEING.between(self.floor.min(target), target)
+        QUEUEING.between(self.unqueued(target), target)
     }
 
     /// Whether the queue has gone and stayed away.
@@ -83,5 +96,11 @@ impl Latency {
     pub fn headroom(&self, target: Micros) -> Ratio {
         let queueing = self.queueing(target);
         Ratio::share(queueing.saturating_sub(self.crest), queueing - self.calm(target))
+    }
+
+    /// The most that the mean reads with no queue. Were noise taken for a queue, the count of a service with
+    /// few and uneven calls would never rise.
+    fn unqueued(&self, target: Micros) -> Micros {
+        (self.floor + self.noise).min(self.floor.midpoint(target)).min(target)
     }
 }

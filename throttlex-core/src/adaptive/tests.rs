@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 use super::Controller;
 use crate::time::{CENTURY, DAY, MILLISECOND, Micros, SECOND};
@@ -133,6 +135,20 @@ fn a_blip_costs_little_and_an_outage_much() {
         let now = press(&mut controller, DAY, 3 * SECOND, |_| false);
         press(&mut controller, now, 5 * SECOND, |call| call < failing);
         assert!(counts.contains(&controller.count()), "{failing}: {}", controller.count());
+    }
+}
+
+#[test]
+fn uneven_latency_within_the_target_is_no_queue() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    for limit in [Limit::bucket(20, Duration::from_secs(1)), Limit::concurrent(20)] {
+        let limit = limit.adaptive(20, 40, Some(Duration::from_millis(300)));
+        let mut controller = Controller::new(&limit, DAY).unwrap();
+        for now in (DAY..DAY + 120 * SECOND).step_by(50_000) {
+            controller.denied(None, now);
+            controller.record(now - random.random_range(50..250) * MILLISECOND, false, now);
+        }
+        assert!(controller.count() >= 36, "{limit}: {}", controller.count());
     }
 }
 
