@@ -1,3 +1,0 @@
-//! The adaptive benchmark.
-
-fn main() {}
