@@ -30,3 +30,6 @@ mod failure {}
 
 #[doc = include_str!("../docs/leases.md")]
 mod leases {}
+
+#[doc = include_str!("../docs/adaptive.md")]
+mod adaptive {}
