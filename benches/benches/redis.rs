@@ -141,7 +141,7 @@ fn sliding(keys: &Arc<Vec<String>>) {
 fn million(some: &Arc<Vec<String>>) {
     let sides = [some.clone(), Arc::new(keys(1_000_000))].map(|keys| {
         let bench = Bench::new();
-        let contender = bench.check("1000/30d bucket");
+        let contender = bench.check("1000/day bucket");
         bench.run(&contender, 256, &keys, Until::Decisions(2 * keys.len()));
         (bench, contender, keys)
     });

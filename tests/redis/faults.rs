@@ -1,5 +1,7 @@
 //! One server that fails in every way.
 
+use std::sync::Arc;
+use std::task::{Context, Wake};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -95,6 +97,26 @@ fn a_frozen_server_times_each_call_out_by_its_own_timeout() {
     assert_eq!(block_on(patient).unwrap(), 1);
     // Only the first was sent: nothing follows a call that has timed out until the server answers.
     assert_eq!(count(&store, "k").unwrap(), 2);
+}
+
+#[test]
+fn a_reply_that_the_stores_thread_is_late_to_read_is_no_timeout() {
+    /// Wakers run on the store's thread, so this one keeps it from running while Redis answers.
+    struct Stall(Redis);
+    impl Wake for Stall {
+        fn wake(self: Arc<Self>) {
+            self.0.thaw();
+            std::thread::sleep(Duration::from_secs(4));
+        }
+    }
+    let stall = Arc::new(Stall(Redis::start()));
+    let store = connect(&stall.0.url());
+    stall.0.freeze();
+    let mut starved = count_within(&store, "k", Duration::from_secs(3)).boxed();
+    assert!((&mut starved).now_or_never().is_none());
+    let mut trigger = count_within(&store, "other", BRIEF).boxed();
+    assert!(trigger.poll_unpin(&mut Context::from_waker(&stall.clone().into())).is_pending());
+    assert_eq!(block_on(starved).unwrap(), 1);
 }
 
 #[test]

@@ -42,10 +42,11 @@ struct Run {
 }
 
 impl Batch {
-    /// Takes one round trip's calls from the front of `queue`, and discards those that nobody wants.
-    pub(crate) fn gather(queue: &mut VecDeque<Call>) -> Vec<Self> {
+    /// Takes one round trip's calls from the front of `queue`, at most `most`, and discards those that
+    /// nobody wants.
+    pub(crate) fn gather(queue: &mut VecDeque<Call>, most: usize) -> Vec<Self> {
         let (mut batches, mut weight, mut count) = (Vec::<Self>::new(), 0, 0);
-        while weight < FULL && count < MOST_CALLS {
+        while weight < FULL && count < most.min(MOST_CALLS) {
             let Some(call) = queue.pop_front() else { break };
             if !call.is_wanted() {
                 continue;

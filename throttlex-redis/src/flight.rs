@@ -64,6 +64,10 @@ impl Flight {
         Self { batches, left, replies: replies.boxed() }
     }
 
+    pub(crate) fn calls(&self) -> usize {
+        self.batches.iter().map(|batch| batch.calls.len()).sum()
+    }
+
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<RedisResult<Vec<Value>>> {
         self.replies.poll_unpin(cx)
     }

@@ -19,6 +19,8 @@ use crate::server::{Connection, Server};
 /// A server gets more round trips at once for each time this fits into its quickest, up to [`FARTHEST`].
 const NEAR: Duration = Duration::from_micros(200);
 const FARTHEST: u32 = 32;
+/// So few calls are not worth two round trips.
+const FEW: usize = 32;
 /// The least time between two attempts to connect.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(25);
 /// A silent connection is kept this long. If the server was only slow, calls then stay in order.
@@ -64,8 +66,12 @@ impl Node {
     /// Hands out the replies that have come, and sends what it can.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, now: Duration, margin: &str) {
         self.receive(cx, now);
-        while self.poll_link(cx, now) && self.queue.len() >= self.calls_for_a_flight() {
+        if self.poll_link(cx, now) && self.queue.len() >= self.calls_for_a_flight() {
             self.send(cx, now, margin);
+            // The next is made once this one is written, by when the server has mostly started on it.
+            if self.queue.len() >= self.calls_for_a_flight() {
+                cx.waker().wake_by_ref();
+            }
         }
     }
 
@@ -214,16 +220,16 @@ impl Node {
             _ if self.stalled || !self.refused.is_empty() || self.flights.len() >= 2 * (distance + 1) => {
                 usize::MAX
             }
-            Some(last) if self.flights.len() > distance => {
-                (last.batches.iter().map(|batch| batch.calls.len()).sum::<usize>() * 7 / 8).clamp(1, FULL / 2)
-            }
+            Some(last) if self.flights.len() > distance => (last.calls() * 7 / 8).clamp(1, FULL / 2),
             _ => 1,
         }
     }
 
     fn send(&mut self, cx: &mut Context<'_>, now: Duration, margin: &str) {
         let (Link::Up(connection), Some(server)) = (&self.link, &self.server) else { return };
-        let batches = Batch::gather(&mut self.queue);
+        // With everybody in one round trip, the callers and the server would take turns instead of both working.
+        let half = (self.queue.len() + self.flights.iter().map(Flight::calls).sum::<usize>()).div_ceil(2);
+        let batches = Batch::gather(&mut self.queue, half.max(FEW));
         if batches.is_empty() {
             return;
         }

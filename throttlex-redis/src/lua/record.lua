@@ -9,21 +9,28 @@ local EARNED, BLOCKED = 'ban', 'block'
 -- The records that have been opened, by their key's index: the head and tail of each section, by id.
 local records = {}
 
+-- Whether an id is that of a concurrency limit.
+local is_slots = setmetatable({}, { __index = function(known, id)
+  known[id] = sub(id, 1, 1) == 'C'
+  return known[id]
+end })
+
 local function open(key)
   local record = records[key]
   if record then return record end
-  local value, heads, tails = values[key], {}, {}
+  local value, heads, tails, ended = values[key], {}, {}, 0
   if value then
     local from = 1
     repeat
-      local id, size = unpack(SECTION, value, from)
+      local id, size, ends = unpack(SECTION, value, from)
+      if ends > ended then ended = ends end
       assert(size > #id + 19 and from + size <= #value + 1)
       heads[id] = size == #value and value or sub(value, from, from + size - 1)
-      if sub(id, 1, 1) == 'C' then heads[id], tails[id] = algorithm('C').split(heads[id]) end
+      if is_slots[id] then heads[id], tails[id] = algorithm('C').split(heads[id]) end
       from = from + size
     until from > #value
   end
-  record = { heads = heads, tails = tails }
+  record = { heads = heads, tails = tails, ended = ended, changed_at = false }
   records[key] = record
   return record
 end
@@ -48,16 +55,19 @@ local function ban_left(record, id, peek)
 end
 
 local function banned_for(record, peek)
+  if not (record.heads[EARNED] or record.heads[BLOCKED]) then return 0 end
   local earned, blocked = ban_left(record, EARNED, peek), ban_left(record, BLOCKED, peek)
   return earned > blocked and earned or blocked
 end
+
+-- Scratch lists, which would take longer to make for each request than to fill.
+local bans, limited, heads, tails, reply, pieces = {}, {}, {}, {}, {}, {}
 
 -- Answers `times` requests in a row that are the same. Those that are admitted come first.
 local function decide(request, keys, times)
   local parts, peek, hold = request.parts, request.action == 'peek', request.action == 'hold' and request
   local admitted = request.action == 'denied' and 0 or times
   local outcome = request.detailed and '<ddddddd' or '<dddd'
-  local bans, limited, heads, tails, reply = {}, {}, {}, {}, {}
   for index = 1, #parts do
     bans[index] = banned_for(open(keys[index]), peek)
     if bans[index] > 0 then admitted = 0 end
@@ -66,10 +76,11 @@ local function decide(request, keys, times)
   -- Every limit is charged on trial, and again for fewer requests if one of them admits fewer.
   repeat
     local tried, place = admitted, 1
-    for index, part in ipairs(parts) do
-      local record = records[keys[index]]
+    for index = 1, #parts do
+      local part, record = parts[index], records[keys[index]]
       limited[index] = false
-      for _, charge in ipairs(part) do
+      for item = 1, #part do
+        local charge = part[item]
         local id = charge.id
         local head, tail, fitted, wait, remaining, reset, slack, taken, epoch, at =
           charge.algorithm.check(charge, tried, hold, record.heads[id], record.tails[id] or '')
@@ -85,28 +96,28 @@ local function decide(request, keys, times)
   until admitted == tried
 
   local place = 1
-  for index, part in ipairs(parts) do
-    local record = records[keys[index]]
-    for _, charge in ipairs(part) do
+  for index = 1, #parts do
+    local part, record = parts[index], records[keys[index]]
+    for item = 1, #part do
       place = place + 1
-      if not peek then put(record, charge.id, heads[place], tails[place]) end
+      if not peek then put(record, part[item].id, heads[place], tails[place]) end
     end
     if admitted < times and limited[index] and part.ban > 0 and bans[index] == 0 and not peek then
       start_ban(record, EARNED, part.ban)
       bans[index] = part.ban
     end
     place = place + 1
-    reply[place] = pack('<d', bans[index])
+    reply[place] = bans[index] == 0 and '\0\0\0\0\0\0\0\0' or pack('<d', bans[index])
   end
   reply[1] = string.char(admitted)
-  return table.concat(reply)
+  return table.concat(reply, '', 1, place)
 end
 
 local function add(record, request)
   local receipts = ''
   for _, charge in ipairs(request.parts[1]) do
     local id, epoch, at = charge.id, 0, 0
-    if charge.cost > 0 and sub(id, 1, 1) ~= 'C' then
+    if charge.cost > 0 and not is_slots[id] then
       local result = { charge.algorithm.check(charge, FORCE, request, record.heads[id], record.tails[id] or '') }
       epoch, at = assert(result[9]), result[10]
       put(record, id, result[1], result[2])
@@ -119,7 +130,7 @@ end
 local function give_back(record, request)
   for _, refund in ipairs(request.parts[1]) do
     local id = refund.id
-    if record.heads[id] and sub(id, 1, 1) ~= 'C' then
+    if record.heads[id] and not is_slots[id] then
       put(record, id, refund.algorithm.give_back(refund, record.heads[id], record.tails[id]))
     end
   end
@@ -127,7 +138,7 @@ end
 
 local function change_slots(record, request, change)
   for id, head in pairs(record.heads) do
-    if sub(id, 1, 1) == 'C' then put(record, id, algorithm('C')[change](id, request, head, record.tails[id])) end
+    if is_slots[id] then put(record, id, algorithm('C')[change](id, request, head, record.tails[id])) end
   end
 end
 
@@ -153,19 +164,19 @@ local function amend(request, key)
   return '\1'
 end
 
--- A changed record's value without what is spent, and when it ends.
+-- A changed record's value without what is spent, when it ends, and when it did before.
 local function close(record)
-  local pieces, last = {}, 0
+  local count, last = 0, 0
   for id, head in pairs(record.heads) do
     local _, _, ends = unpack(SECTION, head)
     if ends > record.changed_at then
       local tail = record.tails[id]
-      pieces[#pieces + 1] = head
-      for _, piece in ipairs(type(tail) == 'table' and tail or { tail }) do pieces[#pieces + 1] = piece end
+      pieces[count + 1], pieces[count + 2] = head, is_slots[id] and table.concat(tail) or tail or ''
+      count = count + 2
       if ends > last then last = ends end
     end
   end
-  return table.concat(pieces), last
+  return table.concat(pieces, '', 1, count), last, record.ended
 end
 
 return { records = records, decide = decide, amend = amend, close = close }

@@ -48,7 +48,7 @@ local function write(key, value, ends, ended)
   if ends > now then store(KEYS[key], value, ends < 2 ^ 56 and ends or 2 ^ 56, ended) else call('DEL', KEYS[key]) end
 end
 
-local requests, replies, answered, general = {}, {}, 0, nil
+local requests, replies, answered, keys, general = {}, {}, 0, {}, nil
 local from, size = 1, #list
 while from < size do
   local argument, times, low, high = byte(list, from, from + 3)
@@ -71,14 +71,14 @@ while from < size do
 
   if not reply then
     general = general or record(algorithm)
-    local keys, action, ok = {}, request.action, nil
+    local action, ok = request.action, nil
     for index = 1, #request.parts do keys[index] = unpack('<H', list, from + 2 * index) end
     if action == 'check' or action == 'hold' or action == 'peek' or action == 'denied' then
       ok, reply = pcall(general.decide, request, keys, times)
     else
       ok, reply = pcall(general.amend, request, key)
     end
-    reply, from = ok and reply or BAD_STATE, from + 2 + 2 * #keys
+    reply, from = ok and reply or BAD_STATE, from + 2 + 2 * #request.parts
   end
   answered = answered + 1
   replies[answered] = reply
