@@ -17,7 +17,7 @@ use throttlex_test_support::Redis;
 use tokio::runtime::{Builder, Runtime};
 
 const ROUNDS: usize = 5;
-const ROUND: Duration = Duration::from_millis(300);
+const ROUND: Duration = Duration::from_millis(250);
 const DAY: u64 = 86_400_000_000;
 
 /// The least that a token bucket can be: one number, the time at which it is empty.
