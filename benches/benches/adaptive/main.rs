@@ -3,7 +3,7 @@
 //!
 //! The sections are `sliding`, `bucket` and `concurrent`, which print the figures and fail if an adaptive
 //! limit misses one; `seeds`, which repeats the smallest service; and `plot`, which writes
-//! `docs/adaptive.svg`.
+//! `docs/adaptive.svg`. A section such as `sliding-halves` runs one scenario.
 
 mod plot;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -22,7 +22,7 @@ const SEEDS: u64 = 100;
 
 fn main() -> ExitCode {
     let mut met = true;
-    for algorithm in ALGORITHMS.into_iter().filter(|algorithm| wanted(&algorithm.to_string())) {
+    for algorithm in ALGORITHMS {
         met &= compare(algorithm);
     }
     if wanted("seeds") {
@@ -37,10 +37,16 @@ fn main() -> ExitCode {
 
 /// Prints one algorithm's table, and says whether the adaptive limit reached every figure.
 fn compare(algorithm: Algorithm) -> bool {
+    let chosen = |scenario: &Scenario| {
+        scenario.applies_to(algorithm) && wanted(&format!("{algorithm}-{scenario:?}").to_lowercase())
+    };
+    if !Scenario::ALL.iter().any(chosen) {
+        return true;
+    }
     let title = format!("`{algorithm}`, at capacities of 20 / 500 / 20,000 a second");
     table(&title, &["Scenario", "Figure", "Target", "ThrottleX", "Static", "AIMD"]);
     let mut met = true;
-    for scenario in Scenario::ALL.into_iter().filter(|scenario| scenario.applies_to(algorithm)) {
+    for scenario in Scenario::ALL.into_iter().filter(chosen) {
         let runs = [Control::Adaptive, Control::Static, Control::Aimd].map(|control| {
             CAPACITIES.map(|capacity| {
                 Setup { control, ..Setup::new(algorithm, capacity) }.figures(scenario, Setup::play)
