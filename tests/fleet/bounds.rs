@@ -51,7 +51,6 @@ fn holds_for(seeds: Range<u64>) {
         let history = scenario.run();
         let (degraded, shared): (Vec<_>, Vec<_>) = history.admissions.iter().partition(|one| one.degraded);
         let truly = |some: &[&Admission]| some.iter().map(|one| (one.during.clone(), one.cost)).collect();
-        from_slices += shared.iter().filter(|one| one.during.is_empty()).count();
 
         if let [_] = scenario.limits[..] {
             let mut balances = history.balances.clone();
@@ -61,6 +60,13 @@ fn holds_for(seeds: Range<u64>) {
         // A lease runs on its process's clock, so on a slow one it lasts longer.
         let slowest = if scenario.skewed { 1_000 - DRIFT as u64 } else { 1_000 };
         let (lease, nodes) = ((scenario.lease * 1_000).div_ceil(slowest), scenario.processes as u64);
+        // The store never answers in no time, so these came from slices.
+        for one in shared.iter().filter(|one| one.during.is_empty()) {
+            let term = one.during.start - lease..one.during.start;
+            let asked = history.slices[one.process].iter().any(|asked| term.contains(asked));
+            assert!(asked, "seed {seed} spent a slice after its term: {one:?}");
+            from_slices += 1;
+        }
         let (mut most_shared, mut most_degraded) = (0.0, 0.0);
         for rate in &scenario.limits {
             most_shared = fullest(rate, lease, truly(&shared)).max(most_shared);

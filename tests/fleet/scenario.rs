@@ -44,6 +44,8 @@ pub struct History {
     pub admissions: Vec<Admission>,
     /// For each process, what the store has charged it and not been asked to give back.
     pub balances: Vec<i64>,
+    /// For each process, when it asked for slices.
+    pub slices: Vec<Vec<Micros>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -112,7 +114,8 @@ impl Scenario {
         // Lets the last slices go back.
         world.pass(Duration::from_micros(2 * self.lease) + ms(100));
         let balances = fleet.iter().map(|process| process.wire.balance()).collect();
-        History { admissions: std::mem::take(&mut admissions.lock().unwrap()), balances }
+        let slices = fleet.iter().map(|process| process.wire.slices()).collect();
+        History { admissions: std::mem::take(&mut admissions.lock().unwrap()), balances, slices }
     }
 
     fn trouble(&mut self, begins: Micros) -> Trouble {
@@ -144,7 +147,7 @@ impl Scenario {
         let loss = *[0.0, 0.0, 0.01, 0.1].choose(&mut random).unwrap();
         let (wire, troubles) = (world.wire(), troubles.to_vec());
         wire.weather(move |call| {
-            let [there, back] = [(); 2].map(|()| Duration::from_micros(random.random_range(0..latency)));
+            let [there, back] = [(); 2].map(|()| Duration::from_micros(random.random_range(1..latency)));
             let hits =
                 |trouble: &&Trouble| trouble.during.contains(&call.at) && index.is_multiple_of(trouble.every);
             match troubles.iter().find(hits) {

@@ -53,6 +53,7 @@ pub struct Call {
 struct State {
     weather: Box<dyn FnMut(Call) -> Fate + Send>,
     calls: [u64; 7],
+    slices: Vec<Micros>,
     /// All that was charged, and all that was asked back.
     charged: u64,
     returned: u64,
@@ -90,7 +91,13 @@ impl Fate {
 
 impl Wire {
     pub(super) fn new(store: MemoryStore, clock: LocalClock) -> Self {
-        let state = State { weather: Box::new(|_| Fate::ANSWERED), calls: [0; 7], charged: 0, returned: 0 };
+        let state = State {
+            weather: Box::new(|_| Fate::ANSWERED),
+            calls: [0; 7],
+            slices: Vec::new(),
+            charged: 0,
+            returned: 0,
+        };
         Self { store, clock, nodes: 1, state: Arc::new(Mutex::new(state)) }
     }
 
@@ -120,6 +127,11 @@ impl Wire {
         calls.iter().sum::<u64>() - calls[Kind::Heartbeat as usize]
     }
 
+    /// When each slice was asked for.
+    pub fn slices(&self) -> Vec<Micros> {
+        self.state.lock().unwrap().slices.clone()
+    }
+
     /// What the store has charged this process under a lone limit, less what it was asked to give back.
     pub fn balance(&self) -> i64 {
         let state = self.state.lock().unwrap();
@@ -134,6 +146,7 @@ impl Wire {
         let fate = {
             let mut state = self.state.lock().unwrap();
             state.calls[kind as usize] += 1;
+            state.slices.extend((kind == Kind::Slice).then(|| self.clock.now()));
             (state.weather)(Call { kind, node: place.node, at: self.clock.now() })
         };
         let ((reply, answer), wire) = (oneshot::channel(), self.clone());
