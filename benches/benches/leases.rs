@@ -1,7 +1,8 @@
 //! Leases beside a script call for each decision and beside `MemoryStore`, and the cost of an outage.
 //!
-//! Sections: `single` and `hundred` (busy keys on a real Redis), `open` (a check while the store's breaker is
-//! open), `flood` (200,000 checks at once) and `fleet` (50 simulated processes, on virtual time).
+//! Sections: `single` and `hundred` (busy keys on a real Redis; an algorithm's name picks its rows of both),
+//! `open` (a check while the store's breaker is open), `flood` (200,000 checks at once) and `fleet` (50
+//! simulated processes, on virtual time).
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/fleet/sim/mod.rs"]
@@ -14,6 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
 use redis::aio::MultiplexedConnection;
 use throttlex::redis::RedisStore;
 use throttlex::store::{Amendment, Charges, Few, Place, Receipt, Scope, Verdict};
@@ -29,7 +33,8 @@ const ROUNDS: usize = 3;
 const CALLERS: usize = 256;
 /// Slices start small, and double with each round trip.
 const WARM_UP: Duration = ms(350);
-const ROUND: Duration = ms(500);
+/// As long as a window, so that each round has the end of one.
+const ROUND: Duration = ms(1_000);
 
 /// The calls to all stores that are [`Counted`].
 static CALLS: AtomicU64 = AtomicU64::new(0);
@@ -54,8 +59,10 @@ struct Work {
 fn main() {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     for (section, count) in [("single", 1), ("hundred", 100)] {
-        if wanted(section) {
-            leased(&runtime, &keys(count).into());
+        let limits = ["1G/s sliding", "1G/s fixed", "1G/s bucket"].into_iter();
+        let limits: Vec<_> = limits.filter(|limit| wanted(&format!("{section} {limit}"))).collect();
+        if !limits.is_empty() {
+            leased(&runtime, &keys(count).into(), &limits);
         }
     }
     if wanted("open") {
@@ -69,7 +76,7 @@ fn main() {
     }
 }
 
-fn leased(runtime: &Runtime, keys: &Arc<[String]>) {
+fn leased(runtime: &Runtime, keys: &Arc<[String]>, limits: &[&str]) {
     let redis = Redis::start();
     let proxy = Proxy::to(&redis);
     proxy.delay(ms(5));
@@ -81,7 +88,7 @@ fn leased(runtime: &Runtime, keys: &Arc<[String]>) {
     let round_trip = median(&mut run(runtime, &script, keys, 1, true).samples);
 
     let title = format!(
-        "{} busy keys, {CALLERS} callers: a script per call decides {:.0}k/s, and one round trip takes {:.0} us",
+        "Busy keys: {}. With {CALLERS} callers a script per call decides {:.0}k/s, and one round trip takes {:.0} us",
         keys.len(),
         baseline / 1e3,
         round_trip / 1e3
@@ -96,7 +103,7 @@ fn leased(runtime: &Runtime, keys: &Arc<[String]>) {
         "Decisions a call",
     ];
     table(&title, &columns);
-    for limit in ["1G/s sliding", "1G/s fixed", "1G/s bucket"] {
+    for &limit in limits {
         let [near, far] = [("near", redis.url()), ("far", proxy.url())].map(|(name, url)| {
             let store = Counted(runtime.block_on(RedisStore::connect(url)).unwrap());
             let limiter = Limiter::builder(format!("{limit}; lease 100ms; on failure deny"));
@@ -123,7 +130,7 @@ fn leased(runtime: &Runtime, keys: &Arc<[String]>) {
     }
 }
 
-/// Callers on one thread, each of which goes round the keys from a place of its own.
+/// Callers on one thread, each of which goes round the keys in an order of its own.
 fn run(runtime: &Runtime, contender: &Contender, keys: &Arc<[String]>, callers: usize, timed: bool) -> Work {
     let (start, clock) = (Instant::now() + WARM_UP, quanta::Clock::new());
     // Callers that never wait take turns, and look at the time only then.
@@ -134,9 +141,11 @@ fn run(runtime: &Runtime, contender: &Contender, keys: &Arc<[String]>, callers: 
     });
     let tasks = (0..callers).map(|caller| {
         let (mut contender, keys, clock) = (contender.clone(), keys.clone(), clock.clone());
+        let mut order: Vec<usize> = (0..keys.len()).collect();
+        order.shuffle(&mut StdRng::seed_from_u64(caller as u64));
         runtime.spawn(async move {
             let (mut work, mut keys, mut measures) =
-                (Work::default(), keys.iter().cycle().skip(caller), false);
+                (Work::default(), order.iter().cycle().map(|index| &keys[*index]), false);
             loop {
                 for (index, key) in keys.by_ref().take(turn).enumerate() {
                     let began = (timed && measures && index % 16 == 0).then(|| clock.raw());
