@@ -24,8 +24,8 @@ pub struct Bucket {
 impl Bucket {
     /// Admits all that a run asks, and drains so slowly that no key's state is ever spent.
     pub const ADMITTING: Self = Self { count: 1, period: Duration::from_secs(3_600), burst: 100_000 };
-    /// Denies all but a key's first request.
-    pub const DENYING: Self = Self { burst: 1, ..Self::ADMITTING };
+    /// Denies all but a key's first two requests.
+    pub const DENYING: Self = Self { burst: 2, ..Self::ADMITTING };
 
     pub fn limit(self) -> Limit {
         Limit::bucket(self.count.into(), self.period).burst(self.burst.into())
@@ -84,7 +84,7 @@ pub fn governor_ahash(bucket: Bucket) -> Pass {
 
 /// It needs `&mut`, so sharing it takes a mutex.
 pub fn throttlecrab(Bucket { count, period, burst }: Bucket) -> Pass {
-    let limiter = Mutex::new(throttlecrab::RateLimiter::new(throttlecrab::AdaptiveStore::new()));
+    let limiter = Mutex::new(throttlecrab::RateLimiter::new(throttlecrab::PeriodicStore::new()));
     each(move |key| {
         let (period, now) = (period.as_secs() as i64, SystemTime::now());
         let (allowed, state) =

@@ -12,11 +12,16 @@ use crate::contestant::{Bucket, Pass, acquiring, awaited, blocking, governor, go
 const SMALL: usize = 8_192;
 
 pub fn small() {
-    buckets(SMALL, 24, 21);
+    buckets(&keys(SMALL), 24, 21);
+}
+
+/// As long as a UUID, which is too long to lie in the table itself.
+pub fn long() {
+    buckets(&keys(SMALL).iter().map(|key| format!("{key:->36}")).collect::<Vec<_>>(), 12, 11);
 }
 
 pub fn large() {
-    buckets(1_000_000, 1, 3);
+    buckets(&keys(1_000_000), 1, 3);
 }
 
 /// Admissions run from each key's second request to its last, so they include the growth of its log.
@@ -67,11 +72,11 @@ pub fn others() {
     }
 }
 
-fn buckets(count: usize, passes: usize, rounds: usize) {
-    let keys = keys(count);
+fn buckets(keys: &[String], passes: usize, rounds: usize) {
+    let (count, bytes) = (keys.len(), keys[0].len());
     let columns =
         ["Work", "`.await`", "`.blocking()`", "governor", "governor, ahash", "throttlecrab", "Ratio"];
-    table(&format!("Token buckets, {count} keys (ns a check, over all threads)"), &columns);
+    table(&format!("Token buckets, {count} keys of {bytes} bytes (ns a check, over all threads)"), &columns);
     for (outcome, bucket) in [("admitted", Bucket::ADMITTING), ("denied", Bucket::DENYING)] {
         let limiter = || Limiter::new(bucket.limit()).unwrap();
         let contestants = [
@@ -81,17 +86,13 @@ fn buckets(count: usize, passes: usize, rounds: usize) {
             governor_ahash(bucket),
             throttlecrab(bucket),
         ];
-        contestants.iter().for_each(|pass| assert_eq!(pass(&keys), count));
+        contestants.iter().for_each(|pass| assert_eq!(pass(keys) + pass(keys), 2 * count));
         for threads in [1, 2] {
             let mut times: [Vec<f64>; 5] = Default::default();
             for _ in 0..rounds {
-                for (column, (pass, times)) in contestants.iter().zip(&mut times).enumerate() {
-                    let (time, admitted) = timed(pass, &keys, passes, threads);
-                    // throttlecrab keeps nothing for a burst of 1, so it is timed as it behaves.
-                    assert!(
-                        column == 4
-                            || admitted == if bucket.burst > 1 { threads * passes * count } else { 0 }
-                    );
+                for (pass, times) in contestants.iter().zip(&mut times) {
+                    let (time, admitted) = timed(pass, keys, passes, threads);
+                    assert_eq!(admitted, if outcome == "admitted" { threads * passes * count } else { 0 });
                     times.push(time);
                 }
             }

@@ -23,7 +23,7 @@ pub fn run() {
         let peer = || admitted(direct.check().ok().map(|state| state.remaining_burst_capacity().into()));
         let blocking = || admitted(limiter.check(()).blocking().ok().map(|allowed| allowed.remaining()));
         let awaited = async || admitted(limiter.check(()).await.ok().map(|allowed| allowed.remaining()));
-        assert_eq!((peer(), blocking()), (1, 1));
+        assert_eq!((peer() + peer(), blocking() + blocking()), (2, 2));
         compare(&format!("`.await`, {outcome}"), expected, || repeat_async(&awaited), || repeat(peer));
         compare(&format!("`.blocking()`, {outcome}"), expected, || repeat(blocking), || repeat(peer));
     }

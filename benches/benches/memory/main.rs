@@ -9,8 +9,9 @@ mod keyless;
 mod waiters;
 
 fn main() {
-    let sections: [(&str, fn()); 9] = [
+    let sections: [(&str, fn()); 10] = [
         ("small", keyed::small),
+        ("uuid", keyed::long),
         ("sliding", keyed::sliding),
         ("large", keyed::large),
         ("others", keyed::others),
