@@ -5,8 +5,9 @@
 
 use std::hint::black_box;
 use std::net::SocketAddr;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::task::{Context, Waker};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::ConnectInfo;
@@ -91,7 +92,7 @@ fn in_process() {
 }
 
 fn under_wrk() {
-    let rounds = std::env::var("ROUNDS").map_or(16, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("ROUNDS").map_or(20, |rounds| rounds.parse().unwrap());
     // One thread serves and one runs wrk.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let start = |(name, app): (&'static str, Router)| {
@@ -111,11 +112,15 @@ fn under_wrk() {
     }
 }
 
-/// Requests a second, over one second.
+/// Requests a second. wrk takes no duration below a second, but reports when it is interrupted.
 fn wrk(url: &str) -> f64 {
-    let output = Command::new("wrk").args(["-t1", "-c64", "-d1s", url]).output().expect("cannot run wrk");
+    let mut wrk = Command::new("wrk");
+    let wrk = wrk.args(["-t1", "-c64", "-d1s", url]).stdout(Stdio::piped()).spawn().expect("cannot run wrk");
+    std::thread::sleep(Duration::from_millis(350));
+    Command::new("sh").args(["-c", "kill -INT $0", &wrk.id().to_string()]).status().unwrap();
+    let output = wrk.wait_with_output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
     let rate = report.lines().find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse().ok());
-    rate.unwrap_or_else(|| panic!("wrk gave no rate:\n{report}{}", String::from_utf8_lossy(&output.stderr)))
+    rate.unwrap_or_else(|| panic!("wrk gave no rate:\n{report}"))
 }

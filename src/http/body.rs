@@ -25,24 +25,19 @@ pin_project! {
 
 impl<B: Body> ResponseBody<B> {
     /// Hands the permit to the body, and notes the outcome as far as the head tells it.
-    pub(super) fn admitted(response: Response<B>, admission: Admission) -> Response<Self> {
-        if response.status().is_server_error() || grpc::has_failed(response.headers()) {
-            admission.count_as_failure();
-        } else if response.body().size_hint().exact().is_some() {
-            // It may never be polled, as after HEAD. A stream has gone well only once it has ended.
-            admission.count_as_success();
-        }
-        response.map(|body| {
-            if body.is_end_stream() {
+    #[inline(always)]
+    pub(super) fn wrap(response: Response<B>, admission: Option<Admission>) -> Response<Self> {
+        let admission = admission.filter(|admission| {
+            let body = response.body();
+            if response.status().is_server_error() || grpc::has_failed(response.headers()) {
+                admission.count_as_failure();
+            } else if body.is_end_stream() || body.size_hint().exact().is_some() {
+                // It may never be polled, as after HEAD. A stream has gone well only once it has ended.
                 admission.count_as_success();
             }
-            Self { admission: (!body.is_end_stream()).then_some(admission), inner: Some(body), refusal: None }
-        })
-    }
-
-    /// For a request that holds no permit.
-    pub(super) fn plain(body: B) -> Self {
-        Self { inner: Some(body), admission: None, refusal: None }
+            !body.is_end_stream()
+        });
+        response.map(|body| Self { inner: Some(body), admission, refusal: None })
     }
 
     pub(super) fn refused(text: Bytes) -> Self {
@@ -62,6 +57,9 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         let Some(mut inner) = this.inner.as_pin_mut() else {
             return Poll::Ready(this.refusal.take().map(|text| Ok(Frame::data(*text))));
         };
+        if this.admission.is_none() {
+            return inner.poll_frame(cx);
+        }
         let frame = ready!(inner.as_mut().poll_frame(cx));
         let failed = match &frame {
             Some(Ok(frame)) if frame.is_data() && !inner.is_end_stream() => None,

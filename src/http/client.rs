@@ -150,7 +150,7 @@ where
                 admission.count_as_failure();
                 layer.obey(key, &head.headers).await;
             }
-            Ok(ResponseBody::admitted(Response::from_parts(head, body), admission))
+            Ok(ResponseBody::wrap(Response::from_parts(head, body), Some(admission)))
         })
     }
 }

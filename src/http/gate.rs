@@ -83,25 +83,40 @@ impl Gate {
     }
 
     /// Whether [`decide`](Self::decide) is always ready when first polled.
+    #[inline]
     pub(super) fn is_immediate(&self) -> bool {
         self.in_memory && self.patience.is_none()
     }
 
-    /// Decides by a `Limiter`'s short way, if that needs neither a future nor a permit.
-    #[inline]
+    /// As [`decide`](Self::decide), where that needs neither a future nor a permit. `None` means that nothing
+    /// was charged.
+    #[inline(always)]
     pub(super) fn check(&self, head: &Head<'_>) -> Option<Result<Allowed, Denied>> {
-        let AnyLimiter::Keyed(limiter) = &self.limiter else { return None };
-        if self.always_holds() || limiter.needs_permit() {
+        match &self.limiter {
+            _ if !self.is_immediate() => None,
+            AnyLimiter::Keyed(limiter) if self.needs_permit(limiter) => None,
+            AnyLimiter::Keyed(limiter) => {
+                Some(self.complete(limiter.check(self.key(head)?), head).blocking())
+            }
+            AnyLimiter::Policy(limiter) => self.check_by_policy(limiter, head),
+        }
+    }
+
+    fn check_by_policy(&self, limiter: &PolicyLimiter, head: &Head<'_>) -> Option<Result<Allowed, Denied>> {
+        let (loaded, mut request) = (limiter.0.loaded.load(), Request::new());
+        if self.policy_needs_permit(&loaded, head) {
             return None;
         }
-        Some(self.complete(limiter.check(self.key(head)?), head).blocking())
+        supply(&loaded.evaluator, head, &mut request).ok()?;
+        let answer = self.complete(limiter.check(&request), head).blocking();
+        (answer.is_ok() || !needs_more(&loaded, &limiter.0.loaded.load())).then_some(answer)
     }
 
     pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Refusal> {
         match &self.limiter {
             AnyLimiter::Keyed(limiter) => {
                 let key = self.key(head).ok_or(Refusal::NoPeer)?;
-                let answer = if self.always_holds() || limiter.needs_permit() {
+                let answer = if self.needs_permit(limiter) {
                     self.complete(limiter.acquire(key), head).await.map(Grant::held)
                 } else {
                     self.complete(limiter.check(key), head).await.map(Grant::Checked)
@@ -114,8 +129,6 @@ impl Gate {
 
     async fn decide_by_policy(&self, limiter: &PolicyLimiter, head: &Head<'_>) -> Result<Grant, Refusal> {
         let given = head.extensions.get::<Request<'static>>();
-        // The application may bring limits of any kind.
-        let holds = self.always_holds() || given.is_some() || self.attributes.is_some();
         loop {
             let before = limiter.0.loaded.load();
             let mut request = given.map_or_else(Request::new, Request::clone);
@@ -124,7 +137,7 @@ impl Gate {
             }
             supply(&before.evaluator, head, &mut request)?;
             let is_stale = || needs_more(&before, &limiter.0.loaded.load());
-            let denied = if holds || before.needs_permits {
+            let denied = if self.policy_needs_permit(&before, head) {
                 match self.complete(limiter.acquire(&request), head).await {
                     Ok(permit) if is_stale() => {
                         permit.refund().await;
@@ -145,6 +158,17 @@ impl Gate {
         }
     }
 
+    #[inline]
+    fn needs_permit(&self, limiter: &Limiter) -> bool {
+        self.always_holds() || (!limiter.is_plain() && limiter.rule.needs_permit(&limiter.limits()))
+    }
+
+    fn policy_needs_permit(&self, policy: &Loaded, head: &Head<'_>) -> bool {
+        // The application may bring limits of any kind.
+        let has_a_say = self.attributes.is_some() || head.extensions.get::<Request<'static>>().is_some();
+        self.always_holds() || policy.needs_permits || has_a_say
+    }
+
     /// The limits may change while a request waits.
     fn always_holds(&self) -> bool {
         self.hands_on || self.patience.is_some()
@@ -155,7 +179,7 @@ impl Gate {
         self.key.as_ref().and_then(|key| key(head)).or_else(|| Some(head.ip()?.to_key_bytes()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete<'a, S, T>(&self, mut call: Call<'a, S, T>, head: &Head<'_>) -> Call<'a, S, T> {
         if let Some(cost) = &self.cost {
             call = call.cost(cost(head));
@@ -176,12 +200,6 @@ fn needs_more(before: &Loaded, after: &Loaded) -> bool {
 impl Grant {
     fn held(permit: Permit) -> Self {
         Self::Held(Admission::new(permit))
-    }
-}
-
-impl Limiter {
-    fn needs_permit(&self) -> bool {
-        !self.is_plain() && self.rule.needs_permit(&self.limits())
     }
 }
 

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use throttlex_core::Micros;
@@ -17,7 +17,8 @@ use tower_service::Service;
 
 use super::gate::{Gate, Grant};
 use super::refusal::Refusal;
-use super::{Fields, Head, ResponseBody};
+use super::{Admission, Fields, Head, ResponseBody};
+use crate::Denied;
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -93,9 +94,32 @@ where
     }
 
     #[inline]
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let Some(verdict) = self.decide_now(&mut request) else { return self.decide_later(request) };
-        let state = match verdict {
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        match self.gate.check(&Head::new(&request, &self.gate, self.peer)) {
+            Some(Ok(allowed)) => {
+                let passed = Some(Passed::new(&self.gate, Grant::Checked(allowed)));
+                ResponseFuture { state: State::Calling { response: self.inner.call(request), passed } }
+            }
+            other => self.decide_in_full(request, other.and_then(Result::err)),
+        }
+    }
+}
+
+impl<S: Clone> RateLimit<S> {
+    /// For a request that the short way has `denied`, or could not decide.
+    #[inline(never)]
+    fn decide_in_full<B>(&mut self, mut request: Request<B>, denied: Option<Denied>) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        let (gate, head) = (&*self.gate, Head::new(&request, &self.gate, self.peer));
+        let answer = match denied {
+            Some(denied) => Some(Err(Refusal::Denied(denied))),
+            None if gate.is_immediate() => pin!(gate.decide(&head)).now_or_never(),
+            None => None,
+        };
+        let Some(answer) = answer else { return self.decide_later(request) };
+        let state = match conclude(gate, self.peer, &mut request, answer) {
             Ok(passed) => State::Calling { response: self.inner.call(request), passed: Some(passed) },
             Err(response) => {
                 self.inner = self.inner.clone();
@@ -104,22 +128,7 @@ where
         };
         ResponseFuture { state }
     }
-}
 
-impl<S: Clone> RateLimit<S> {
-    /// `None` if the decision may take time, in which case nothing was done.
-    #[inline]
-    fn decide_now<B>(&self, request: &mut Request<B>) -> Option<Verdict> {
-        let gate = Some(&*self.gate).filter(|gate| gate.is_immediate())?;
-        let head = Head::new(request, gate, self.peer);
-        let answer = match gate.check(&head) {
-            Some(answer) => answer.map(Grant::Checked).map_err(Refusal::Denied),
-            None => pin!(gate.decide(&head)).now_or_never()?,
-        };
-        Some(conclude(gate, self.peer, request, answer))
-    }
-
-    #[inline(never)]
     fn decide_later<B>(&mut self, request: Request<B>) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
@@ -155,32 +164,36 @@ fn conclude<B>(
     if let (Grant::Held(admission), true) = (&grant, gate.hands_on) {
         request.extensions_mut().insert(admission.clone());
     }
-    let at = if matches!(gate.fields, Fields::XRateLimit | Fields::Both) { gate.context().now() } else { 0 };
-    Ok(Passed { grant, fields: gate.fields, at })
+    Ok(Passed::new(gate, grant))
 }
 
 impl Passed {
+    #[inline(always)]
+    fn new(gate: &Gate, grant: Grant) -> Self {
+        let shows_time = matches!(gate.fields, Fields::XRateLimit | Fields::Both);
+        Self { grant, fields: gate.fields, at: if shows_time { gate.context().now() } else { 0 } }
+    }
+
     fn fail(&self) {
         if let Grant::Held(admission) = &self.grant {
             admission.count_as_failure();
         }
     }
 
+    /// Writes the header fields, and gives what the body has to hold.
     #[inline]
-    fn finish<R: Body>(self, mut response: Response<R>) -> Response<ResponseBody<R>> {
-        let limits = match &self.grant {
-            Grant::Checked(allowed) => allowed.limits(),
-            Grant::Held(admission) => admission.limits(),
+    fn finish(&self, headers: &mut HeaderMap) -> Option<Admission> {
+        let (limits, admission) = match &self.grant {
+            Grant::Checked(allowed) => (allowed.limits(), None),
+            Grant::Held(admission) => (admission.limits(), Some(admission.clone())),
         };
-        self.fields.write(response.headers_mut(), limits, None, || self.at);
-        match self.grant {
-            Grant::Checked(_) => response.map(ResponseBody::plain),
-            Grant::Held(admission) => ResponseBody::admitted(response, admission),
-        }
+        self.fields.write(headers, limits, None, || self.at);
+        admission
     }
 }
 
 impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
+    #[inline(never)]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<State<S::Future, Self>, S::Error>> {
         if let Some(decision) = &mut self.decision {
             let Poll::Ready((request, verdict)) = decision.poll_unpin(cx) else {
@@ -212,6 +225,7 @@ where
 {
     type Output = Result<Response<ResponseBody<R>>, S::Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
         loop {
@@ -221,9 +235,13 @@ where
                     state.set(next);
                 }
                 Stage::Calling { response, passed } => {
-                    let response = ready!(response.poll(cx));
-                    let Some(passed) = passed.take() else { return Poll::Pending };
-                    return Poll::Ready(response.inspect_err(|_| passed.fail()).map(|ok| passed.finish(ok)));
+                    let (mut answer, mut admission) = (ready!(response.poll(cx)), None);
+                    match (&mut answer, &*passed) {
+                        (Ok(response), Some(passed)) => admission = passed.finish(response.headers_mut()),
+                        (_, passed) => passed.iter().for_each(Passed::fail),
+                    }
+                    *passed = None;
+                    return Poll::Ready(answer.map(|response| ResponseBody::wrap(response, admission)));
                 }
                 Stage::Refused { response } => {
                     return Poll::Ready(Ok(std::mem::take(&mut **response).map(ResponseBody::refused)));
