@@ -19,9 +19,11 @@ mod macro_page {}
 #[doc = include_str!("../docs/redis.md")]
 mod redis {}
 
+#[cfg(feature = "tower")]
 #[doc = include_str!("../docs/http.md")]
 mod http {}
 
+#[cfg(feature = "metrics")]
 #[doc = include_str!("../docs/observability.md")]
 mod observability {}
 

@@ -3,6 +3,7 @@
 mod attributes;
 mod client;
 mod denials;
+#[cfg(feature = "metrics")]
 mod example;
 mod fields;
 mod fleet;
