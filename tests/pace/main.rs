@@ -41,7 +41,7 @@ async fn buffers_beyond_the_burst_pass_whole_at_the_rate_under_both_sets_of_trai
     let data = data(16_000);
     // The first burst takes no time.
     for (limits, seconds) in
-        [("1600/s", 9), ("1600/s burst 3200", 8), ("1600/s leaky", 9), ("1MB/s, 800/s", 19)]
+        [("1600/s", 9), ("1600/s burst 3200", 8), ("1600/s leaky", 9), ("1MB/h, 800/s", 19)]
     {
         for way in 0..4 {
             let (limiter, start, mut copy) = (limiter(limits), Instant::now(), Vec::new());
@@ -54,7 +54,9 @@ async fn buffers_beyond_the_burst_pass_whole_at_the_rate_under_both_sets_of_trai
             }
             .unwrap();
             assert!(copy == data);
-            assert_eq!(start.elapsed().as_secs(), seconds, "{limits}, way {way}");
+            // Pieces of uneven size can leave a sixteenth of each window unused.
+            let (took, most) = (start.elapsed().as_secs(), seconds + u64::div_ceil(seconds, 16));
+            assert!((seconds..=most).contains(&took), "{limits}, way {way}: {took} s");
         }
     }
 }
