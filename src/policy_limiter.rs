@@ -46,7 +46,7 @@ pub struct ByRequest<'a> {
 }
 
 /// One rule of a [`PolicyLimiter`], for acting on its keys. The request only supplies the key: the rule's
-/// `when` is not looked at.
+/// `when` is not looked at. A request that lacks the key's attribute stands for all requests that do.
 pub struct RuleHandle {
     limiter: PolicyLimiter,
     /// Where the rule was found, which still serves if a reload drops it.

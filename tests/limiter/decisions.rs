@@ -89,7 +89,7 @@ fn a_changed_count_keeps_what_is_used() {
 fn a_limit_with_no_key_keeps_its_usage_through_every_other_call() {
     // On the system clock such a bucket lives outside the table between these calls.
     let limiter = Limiter::new("100/366d bucket").unwrap();
-    let check = || (0..3).map(|_| limiter.check(()).blocking().unwrap().remaining()).last().unwrap();
+    let check = || [(); 3].map(|key| limiter.check(key).blocking().unwrap().remaining())[2];
     assert_eq!(check(), 97);
     assert_eq!(limiter.peek(()).blocking().unwrap().remaining(), 96);
     assert_eq!(check(), 94);

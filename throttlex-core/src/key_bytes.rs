@@ -61,10 +61,18 @@ impl KeyBytes {
         &bytemuck::cast_slice(&self.words)[..self.len()]
     }
 
-    /// The whole key as two words, if it fits.
+    /// The bytes, padded with zeros, and last their number.
+    #[cfg(feature = "stores")]
     #[inline(always)]
-    pub fn as_words(&self) -> Option<[u64; 2]> {
-        (self.len() <= 16).then(|| [u64::from_le(self.words[0]), u64::from_le(self.words[1])])
+    pub(crate) fn words(&self) -> [u64; 6] {
+        self.words
+    }
+
+    /// Whether the first two words are all of it.
+    #[cfg(feature = "stores")]
+    #[inline(always)]
+    pub(crate) fn is_short(&self) -> bool {
+        self.len() <= 16
     }
 
     /// Whether it is [`UNIT`](Self::UNIT). No tag is zero, so the first word tells.
@@ -101,7 +109,18 @@ impl KeyBytes {
     }
 
     fn of_any_bytes(text: &[u8]) -> Self {
-        Self::build(|writer| writer.bytes(text))
+        let len = text.len();
+        if !(8..Self::MAX_LEN).contains(&len) {
+            return Self::build(|writer| writer.bytes(text));
+        }
+        let load = |start: usize| u64::from_le_bytes(at(text, start));
+        let word = |start: usize| match len.saturating_sub(start) {
+            0 => 0,
+            left @ 1..8 => load(len - 8) >> (8 * (8 - left)),
+            _ => load(start),
+        };
+        let (first, last) = (load(0) << 8 | u64::from(TEXT) | len as u64, word(39) | (len as u64 + 1) << 56);
+        Self { words: [first, word(7), word(15), word(23), word(31), last].map(u64::to_le) }
     }
 
     #[inline(always)]
@@ -267,4 +286,17 @@ fn at<const N: usize>(bytes: &[u8], start: usize) -> [u8; N] {
     let mut part = [0; N];
     part.copy_from_slice(&bytes[start..start + N]);
     part
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_of_any_length_is_encoded_as_the_writer_would() {
+        let text: Vec<u8> = (0..=255).rev().collect();
+        for text in (0..text.len()).map(|len| &text[..len]) {
+            assert!(KeyBytes::of_bytes(text) == KeyBytes::build(|writer| writer.bytes(text)), "{text:?}");
+        }
+    }
 }

@@ -8,6 +8,8 @@ use throttlex_benches::{keys, median, nanos_each, row, table};
 use crate::contestant::{Bucket, Pass, blocking, governor};
 use crate::keyed::timed;
 
+type Figure = fn(&Fill) -> f64;
+
 const MILLION: usize = 1_000_000;
 
 pub fn beside_governor() {
@@ -18,7 +20,7 @@ pub fn beside_governor() {
         fills[1].push(fill(&keys, || governor(Bucket::ADMITTING)).0);
     }
     table("Filling with 1M keys", &["", "ThrottleX", "governor", "Ratio"]);
-    let figures: [(&str, fn(&Fill) -> f64); 3] = [
+    let figures: [(&str, Figure); 3] = [
         ("Bytes a key", |fill| fill.bytes),
         ("Mean insert, ns", |fill| fill.mean),
         ("Slowest insert, µs", |fill| fill.slowest / 1e3),

@@ -9,6 +9,8 @@ use throttlex_benches::{keys, median, nanos_each, row, table};
 
 use crate::contestant::{Bucket, Pass, acquiring, awaited, blocking, governor, governor_ahash, throttlecrab};
 
+type Contestant = fn(Limiter) -> Pass;
+
 const SMALL: usize = 8_192;
 
 pub fn small() {
@@ -57,7 +59,7 @@ pub fn sliding() {
 pub fn others() {
     let keys = keys(SMALL);
     table("Other work, 8,192 keys, admitted", &["Work", "ns a call"]);
-    let work: [(&str, fn(Limiter) -> Pass, &str); 5] = [
+    let work: [(&str, Contestant, &str); 5] = [
         ("check", blocking, "1M/day fixed"),
         ("check", blocking, "1/hour burst 100k; ban 1h"),
         ("check", blocking, "1/hour burst 100k, 1M/day fixed"),

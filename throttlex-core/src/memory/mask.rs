@@ -1,9 +1,19 @@
 //! A scope and a key in two words.
 
-use siphasher::sip128::SipHasher13;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use crate::key_bytes::KeyBytes;
 use crate::request::Scope;
+
+/// The random terms of the two hashes that make a digest.
+static SECRET: LazyLock<[[u128; 7]; 2]> = LazyLock::new(|| {
+    let random = RandomState::new();
+    let word = |index: (usize, usize, u8)| u128::from(random.hash_one(index));
+    std::array::from_fn(|hash| {
+        std::array::from_fn(|term| word((hash, term, 0)) << 64 | word((hash, term, 1)))
+    })
+});
 
 impl Scope {
     /// A key under this scope in 128 bits. Two differ but for a chance of 2^-128, which nobody outside the
@@ -11,17 +21,25 @@ impl Scope {
     #[doc(hidden)]
     #[inline(always)]
     pub fn mask(&self, key: &KeyBytes) -> [u64; 2] {
-        let salt = self.salt();
-        match key.as_words() {
-            // Two kinds of operation, so that the compiler makes no slow vector of them.
-            Some([low, high]) => [low ^ salt[0], high.wrapping_add(salt[1])],
-            None => digest(salt, *key).into(),
-        }
+        let (salt, [a, b, c, d, e, f]) = (self.salt(), key.words());
+        let (low, high) = if key.is_short() { (a, b) } else { digest(a, b, c, d, e, f) };
+        // Two kinds of operation, so that the compiler makes no slow vector of them.
+        [low ^ salt[0], high.wrapping_add(salt[1])]
     }
 }
 
-/// Takes a copy, so that short keys need no address.
-fn digest(salt: [u64; 2], key: KeyBytes) -> (u64, u64) {
-    let digest = SipHasher13::new_with_keys(salt[0], salt[1]).hash(key.as_bytes());
-    (digest.h1, digest.h2)
+/// Two independent pair-multiply-shift hashes, each of which is strongly universal. The words come one by
+/// one so that they stay in registers.
+#[inline(never)]
+fn digest(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64) -> (u64, u64) {
+    let hash = |terms: &[u128; 7]| {
+        let pair = |at: usize, left: u64, right: u64| {
+            terms[at].wrapping_add(left.into()).wrapping_mul(terms[at + 1].wrapping_add(right.into()))
+        };
+        let sum =
+            [pair(0, a, b), pair(2, c, d), pair(4, e, f)].into_iter().fold(terms[6], u128::wrapping_add);
+        (sum >> 64) as u64
+    };
+    let [first, second] = &*SECRET;
+    (hash(first), hash(second))
 }
