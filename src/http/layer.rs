@@ -60,7 +60,7 @@ impl<L: Into<AnyLimiter>> RateLimitLayer<L> {
     }
 
     /// Gives handlers an [`Admission`](super::Admission), with which they can read the decision and settle
-    /// a cost. It takes more time, and more memory for each key, than only counting the request.
+    /// a cost. It takes more time, and can take more memory for each key, than only counting the request.
     pub fn with_admission(self) -> Self {
         self.with(|gate| gate.hands_on = true)
     }

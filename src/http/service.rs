@@ -35,7 +35,7 @@ pin_project! {
     /// The future of a [`RateLimit`] service. Dropping it frees the request's slots and reports no outcome.
     pub struct ResponseFuture<S, B> where S: Service<Request<B>> {
         #[pin]
-        state: State<S::Future, Undecided<S, B>>,
+        state: StateOf<S, B>,
     }
 }
 
@@ -66,6 +66,7 @@ struct Passed {
     at: Micros,
 }
 
+type StateOf<S, B> = State<<S as Service<Request<B>>>::Future, Undecided<S, B>>;
 type Verdict = Result<Passed, Box<Response<Bytes>>>;
 
 impl<S> RateLimit<S> {
@@ -194,7 +195,7 @@ impl Passed {
 
 impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
     #[inline(never)]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<State<S::Future, Self>, S::Error>> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<StateOf<S, B>, S::Error>> {
         if let Some(decision) = &mut self.decision {
             let Poll::Ready((request, verdict)) = decision.poll_unpin(cx) else {
                 if std::mem::take(&mut self.gives_way) {
