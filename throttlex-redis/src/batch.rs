@@ -26,10 +26,12 @@ const FIRST_REQUEST: u8 = 4;
 /// Calls in one slot, in order.
 pub(crate) struct Batch {
     pub(crate) calls: Vec<Call>,
-    /// For each call, its run and its place in it.
-    places: Vec<(usize, u8)>,
+    places: Vec<Place>,
     runs: Vec<Run>,
 }
+
+/// A call's run, and how many calls are before it there.
+type Place = (usize, u8);
 
 /// Calls that are the same, with no other call on their keys between them.
 struct Run {
@@ -146,7 +148,7 @@ impl Batch {
 }
 
 /// The calls' distinct keys, their runs, and each call's run and place in it.
-fn find_runs(calls: &[Call]) -> (Vec<&[u8]>, Vec<Run>, Vec<(usize, u8)>) {
+fn find_runs(calls: &[Call]) -> (Vec<&[u8]>, Vec<Run>, Vec<Place>) {
     let (mut keys, mut runs) = (Numbered::with_capacity(calls.len()), Vec::<Run>::with_capacity(calls.len()));
     let (mut latest_runs, mut places) = (Vec::with_capacity(calls.len()), Vec::with_capacity(calls.len()));
     for (index, Call { request, .. }) in calls.iter().enumerate() {

@@ -220,7 +220,7 @@ impl Node {
             _ if self.stalled || !self.refused.is_empty() || self.flights.len() >= 2 * (distance + 1) => {
                 usize::MAX
             }
-            Some(last) if self.flights.len() > distance => (last.calls() * 7 / 8).clamp(1, FULL / 2),
+            Some(last) if self.flights.len() > distance => last.calls().clamp(1, FULL / 2),
             _ => 1,
         }
     }
@@ -228,8 +228,8 @@ impl Node {
     fn send(&mut self, cx: &mut Context<'_>, now: Duration, margin: &str) {
         let (Link::Up(connection), Some(server)) = (&self.link, &self.server) else { return };
         // With everybody in one round trip, the callers and the server would take turns instead of both working.
-        let half = (self.queue.len() + self.flights.iter().map(Flight::calls).sum::<usize>()).div_ceil(2);
-        let batches = Batch::gather(&mut self.queue, half.max(FEW));
+        let most = if self.flights.is_empty() { self.queue.len().div_ceil(2).max(FEW) } else { usize::MAX };
+        let batches = Batch::gather(&mut self.queue, most);
         if batches.is_empty() {
             return;
         }
