@@ -12,22 +12,13 @@ use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, IntoConnectionInfo};
 use throttlex::redis::RedisStore;
 use throttlex::{Limiter, OnFailure};
-use throttlex_benches::{keys, median, quantile, row, table, wanted};
+use throttlex_benches::{BUCKET, keys, median, quantile, row, table, wanted};
 use throttlex_test_support::Redis;
 use tokio::runtime::{Builder, Runtime};
 
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(250);
 const DAY: u64 = 86_400_000_000;
-
-/// The least that a token bucket can be: one number, the time at which it is empty.
-const BUCKET: &str = "
-local time = redis.call('TIME')
-local now, count, period = time[1] * 1e6 + time[2], tonumber(ARGV[1]), tonumber(ARGV[2])
-local empty = math.max(tonumber(redis.call('GET', KEYS[1]) or 0), now) + period / count
-if empty - now > period then return -1 end
-redis.call('SET', KEYS[1], empty, 'PX', math.ceil((empty - now) / 1000))
-return math.floor((period - (empty - now)) * count / period)";
 
 /// The usual sliding window: a sorted set of admissions.
 const SORTED_SET: &str = "
