@@ -85,9 +85,12 @@ pub struct Replay {
     /// How many keys each ranking lists
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub top: usize,
-    /// Read an attribute, or time, duration or failed, from a field of another name
+    /// Read an attribute, or time, duration, failed or status, from a field of another name
     #[arg(long = "field", value_name = "NAME=FIELD", value_parser = pair)]
     pub fields: Vec<(String, String)>,
+    /// Give every request this attribute, or duration, failed or status. An empty value means missing
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
+    pub constants: Vec<(String, String)>,
     /// Take dates and times that have no offset as UTC
     #[arg(long)]
     pub utc: bool,

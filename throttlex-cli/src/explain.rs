@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use throttlex::policy::{Finding, Flow, Rule};
-use throttlex::{Policy, Request};
+use throttlex::{Denied, KeyBytes, Policy, Request};
 
 use crate::args::{Explain, Facts};
 use crate::console::warn;
@@ -29,12 +29,24 @@ pub fn run(args: &Explain, out: &mut impl Write) -> Result<()> {
     // Nothing is printed unless Redis has answered everything.
     let (mut text, mut applying) = (Vec::new(), Vec::new());
     for (rule, (name, finding)) in policy.rules().iter().zip(&explanation.rules) {
-        writeln!(text, "rule {name} {finding}")?;
-        let Finding::Applies { key, limits, .. } = finding else { continue };
+        let Finding::Applies { tier, limits, key, missing, invalid_cost, .. } = finding else {
+            writeln!(text, "rule {name} {finding}")?;
+            continue;
+        };
         applying.push(rule);
         let label = key_label(rule, key, &request);
+        let is_empty = rule.per().is_none() || *key == KeyBytes::UNIT;
+        write!(text, "rule {name} applies: {limits}")?;
+        tier.iter().try_for_each(|tier| write!(text, " (tier {tier})"))?;
+        match (is_empty, missing) {
+            (true, None) => writeln!(text, "; key {label}"),
+            (true, Some(_)) => writeln!(text, "; key {label}, which all such requests share"),
+            (false, None) => writeln!(text, "; key {key}"),
+            (false, Some(missing)) => writeln!(text, "; key {key} ({missing} is missing)"),
+        }?;
         let remarks = [
-            (label != key.to_string()).then(|| format!("the key stands for {label}")),
+            (!is_empty && label != key.to_string()).then(|| format!("the key stands for {label}")),
+            invalid_cost.map(|cost| format!("the cost {cost} is missing or not a whole number")),
             rule.terms().shadow.then(|| "a shadow rule: it reports, and denies nothing".to_owned()),
             rule.terms().ban.map(|ban| format!("going over a rate limit bans the key for {}", span(ban))),
         ];
@@ -73,8 +85,17 @@ fn verdict(live: &Live, request: &Request<'_>, applying: &[&Rule]) -> Result<Str
     let unseen: Vec<_> = applying.iter().filter(|rule| is_unseen(rule)).map(|rule| rule.name()).collect();
     let verdict = match live.peek(request)? {
         Ok(_) => "admitted".to_owned(),
-        Err(denied) => format!("denied: {denied}"),
+        Err(denied) => format!("denied: {}", denial(&denied)),
     };
     let proviso = format!(" (leaving out what Redis does not show of: {})", list(&unseen));
     Ok(format!("a request now would be {verdict}{}", if unseen.is_empty() { "" } else { &proviso }))
+}
+
+/// The library's words, with the wait written as the bans and usage above it are.
+fn denial(denied: &Denied) -> String {
+    let text = denied.to_string();
+    match text.rsplit_once("; retry after ").zip(denied.retry_after()) {
+        Some(((cause, _), wait)) => format!("{cause}; retry after {}", span(wait)),
+        None => text,
+    }
 }

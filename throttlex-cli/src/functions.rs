@@ -10,7 +10,7 @@ use throttlex::policy::{Environment, Evaluator};
 use throttlex::{Policy, PolicyLimiter, PolicyLimiterBuilder, Value};
 
 use crate::traffic::{Lines, Row, SEPARATORS};
-use crate::wording::{excerpt, list};
+use crate::wording::{NOT_UTF_8, excerpt, list};
 
 /// Results by arguments. An empty result is a missing attribute.
 type Table = HashMap<Vec<String>, String>;
@@ -91,7 +91,7 @@ impl Functions {
             let at = || format!("line {}", line.number);
             row.read(&line, &mut lines, separator, None)?.map_err(|cause| anyhow!(cause)).with_context(at)?;
             let cells: Result<Vec<_>, _> = row.cells().map(|cell| String::from_utf8(cell.into())).collect();
-            let mut arguments = cells.with_context(at)?;
+            let mut arguments = cells.map_err(|_| anyhow!("{} {NOT_UTF_8}", at()))?;
             let result = arguments.pop().unwrap_or_default();
             self.define(name, arguments, &result).with_context(at)?;
         }

@@ -10,6 +10,9 @@ use throttlex::store::Micros;
 
 use crate::console::printable;
 
+/// What is said of text that cannot be decoded, after its name.
+pub const NOT_UTF_8: &str = "is not UTF-8 text: save the file as UTF-8";
+
 /// `30,969`.
 pub fn number(count: u64) -> String {
     HumanCount(count).to_string()

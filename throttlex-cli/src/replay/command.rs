@@ -100,6 +100,11 @@ fn caveats(players: &[&Player], census: &Census, score: &Score, functions: &Func
     let needs = |needed: fn(Needs) -> bool| rules().any(|rule| needed(Needs::of(rule)));
     let is_timeless = !census.has_durations;
     let general = [
+        census.may_be_serial_dates().then(|| {
+            "the times look like a spreadsheet's serial dates, which count days, but were read as seconds in 1970: \
+             if they are dates, this result is wrong; write them as epoch seconds, (date - 25569) * 86400"
+                .into()
+        }),
         (census.unreadable > 0).then(|| format!("{} could not be read", counted(census.unreadable, "line"))),
         (!census.always_missing.is_empty())
             .then(|| format!("no request has a value for: {}", list(&census.always_missing))),

@@ -1,7 +1,7 @@
 //! The fields that a replay wants from each line, and their values on the line at hand.
 
 use super::lines::Cause;
-use crate::wording::excerpt;
+use crate::wording::{NOT_UTF_8, excerpt};
 
 /// The fields that a replay reads for itself. The policies' attributes follow them.
 pub const OWN: [&str; 4] = ["time", "duration", "failed", "status"];
@@ -19,6 +19,8 @@ pub struct Field {
     pub value: Vec<u8>,
     /// Whether any line has had a place for it.
     pub exists: bool,
+    /// Whether its value comes from the command line, whatever the traffic says.
+    pub is_constant: bool,
 }
 
 impl Fields {
@@ -27,9 +29,15 @@ impl Fields {
         let field = |name: &str| {
             let source =
                 renamed.iter().rfind(|(renamed, _)| renamed == name).map_or(name, |(_, source)| source);
-            Field { source: source.to_owned(), value: Vec::new(), exists: false }
+            Field { source: source.to_owned(), value: Vec::new(), exists: false, is_constant: false }
         };
         Self(OWN.into_iter().chain(attributes.iter().map(String::as_str)).map(field).collect())
+    }
+
+    /// Gives the field at `index` one value for every line.
+    pub fn fix(&mut self, index: usize, value: &str) {
+        let field = &mut self.0[index];
+        (field.value, field.is_constant) = (value.into(), true);
     }
 
     /// Which of `names` is `wanted`: the one spelled the same, or else the one that differs only in letter case
@@ -57,6 +65,9 @@ impl Fields {
     /// `None` means that the line has no place for the field.
     pub fn set(&mut self, index: usize, value: Option<&[u8]>) {
         let field = &mut self.0[index];
+        if field.is_constant {
+            return;
+        }
         field.exists |= value.is_some();
         field.value.clear();
         field.value.extend_from_slice(value.unwrap_or_default());
@@ -64,7 +75,7 @@ impl Fields {
 
     pub fn text(&self, index: usize) -> Result<&str, Cause> {
         let Field { source, value, .. } = &self.0[index];
-        str::from_utf8(value).map_err(|_| format!("`{source}` is not UTF-8 text"))
+        str::from_utf8(value).map_err(|_| format!("`{source}` {NOT_UTF_8}"))
     }
 }
 

@@ -10,7 +10,7 @@ use super::json_lines;
 use super::lines::{Cause, Line, Lines, MAX_LINE};
 use super::table::Table;
 use crate::console::warn;
-use crate::wording::excerpt;
+use crate::wording::{NOT_UTF_8, excerpt};
 
 /// How many lines are searched for a header or a first request.
 const HEAD: usize = 200;
@@ -94,7 +94,12 @@ impl Format {
                 )
             }
             Self::JsonLines(names) => format!("the first object has: {}", excerpt(&names.join(", "))),
-            Self::Table(table) => format!("the columns are: {}", excerpt(&table.names.join(", "))),
+            Self::Table(table) => {
+                let names = table.names.join(", ");
+                let is_garbled = names.contains(char::REPLACEMENT_CHARACTER);
+                let help = if is_garbled { format!("\n  the header {NOT_UTF_8}") } else { String::new() };
+                format!("the columns are: {}{help}", excerpt(&names))
+            }
         }
     }
 
@@ -116,6 +121,6 @@ fn why_unknown(head: &[Line], time: &str) -> String {
             first.number,
             excerpt(text)
         ),
-        Ok(_) => "it is not UTF-8 text, plain or gzipped".into(),
+        Ok(_) => format!("it {NOT_UTF_8}, plain or gzipped"),
     }
 }

@@ -7,8 +7,9 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::fields::Fields;
+use super::fields::{Field, Fields};
 use super::lines::Cause;
+use crate::wording::NOT_UTF_8;
 
 /// Values stay as they are written, since a time would lose digits as a floating-point number.
 struct Object<'a>(Vec<(Text<'a>, &'a RawValue)>);
@@ -28,7 +29,7 @@ pub fn names(line: &[u8]) -> Vec<String> {
 pub fn read(line: &[u8], fields: &mut Fields) -> Result<(), Cause> {
     let object: Object<'_> = parse(line)?;
     for index in 0..fields.0.len() {
-        let source = &fields.0[index].source;
+        let Field { source, is_constant: false, .. } = &fields.0[index] else { continue };
         let value = object.get(source, fields)?.map(|value| scalar(value.get(), source)).transpose()?;
         fields.set(index, value.as_deref().map(str::as_bytes));
     }
@@ -69,6 +70,9 @@ fn scalar<'a>(json: &'a str, name: &str) -> Result<Cow<'a, str>, Cause> {
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Cause> {
     serde_json::from_slice(json).map_err(|error| {
+        if str::from_utf8(json).is_err() {
+            return format!("it {NOT_UTF_8}");
+        }
         let cause = if error.is_data() { "it is another kind of value".into() } else { error.to_string() };
         format!("it is not one JSON object: {}", cause.replace(" at line 1 column", " at column"))
     })

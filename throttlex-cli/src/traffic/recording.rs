@@ -51,10 +51,7 @@ struct Gunzip<R>(MultiGzDecoder<R>);
 impl Recording {
     /// Fails if no line can be read, or the traffic has no field for one of `attributes`.
     pub fn read(args: &Replay, attributes: &[String]) -> Result<Self> {
-        let is_wanted = |name: &String| OWN.contains(&name.as_str()) || attributes.contains(name);
-        if let Some((name, _)) = args.fields.iter().find(|(name, _)| !is_wanted(name)) {
-            bail!("--field names `{name}`, which the policy does not read (it reads: {})", list(attributes));
-        }
+        check_names(args, attributes)?;
         let piped = args.traffic == Path::new("-");
         let source = if piped { "standard input".into() } else { wording::path(&args.traffic) };
         let census = Census { source: source.clone(), first: Micros::MAX, ..Census::default() };
@@ -67,6 +64,11 @@ impl Recording {
 
     fn sort(mut lines: Lines, mut census: Census, args: &Replay, attributes: &[String]) -> Result<Self> {
         let (mut fields, mut times) = (Fields::new(attributes, &args.fields), Times::new(args.utc));
+        let names: Vec<_> = OWN.into_iter().chain(attributes.iter().map(String::as_str)).collect();
+        let constant = |name: &str| args.constants.iter().find(|(given, _)| given == name);
+        for (index, name) in names.iter().enumerate() {
+            constant(name).into_iter().for_each(|(_, value)| fields.fix(index, value));
+        }
         let mut format = Format::detect(&mut lines, &fields)?;
         let (mut sorter, mut filled) = (Sorter::new(), vec![false; attributes.len()]);
         while let Some(line) = lines.next_filled()? {
@@ -105,28 +107,36 @@ impl Recording {
             );
         }
 
-        let names = OWN.into_iter().chain(attributes.iter().map(String::as_str));
         let is_needed =
             |index, name| index >= OWN.len() || args.fields.iter().any(|(renamed, _)| renamed == name);
-        let absent = names
-            .zip(&fields.0)
-            .enumerate()
-            .filter(|(index, (name, field))| !field.exists && is_needed(*index, *name));
-        let absent: Vec<_> = absent.map(|(_, (_, field))| format!("`{}`", field.source)).collect();
-        ensure!(
-            absent.is_empty(),
-            "it lacks {} that the policy needs: {}\n  {}\n  --field NAME=FIELD reads an attribute from a field of another name",
-            counted(absent.len() as u64, "field"),
-            list(&absent),
-            format.offer()
-        );
-        let empty = attributes.iter().zip(filled).filter(|(_, filled)| !filled);
+        let absent =
+            names.into_iter().zip(&fields.0).enumerate().filter(|(index, (name, field))| {
+                !field.exists && !field.is_constant && is_needed(*index, *name)
+            });
+        let absent: Vec<_> = absent.map(|(_, (name, field))| (name, &field.source)).collect();
+        if let Some((name, _)) = absent.first() {
+            bail!(
+                "it lacks {} that the policy needs: {}\n  {}\n  \
+                 --field {name}=FIELD reads it from a field of another name\n  \
+                 --set {name}=VALUE gives every request one value, and --set {name}= leaves it missing",
+                counted(absent.len() as u64, "field"),
+                list(absent.iter().map(|(_, source)| format!("`{source}`"))),
+                format.offer()
+            );
+        }
+        let empty =
+            attributes.iter().zip(filled).filter(|(name, filled)| !filled && constant(name).is_none());
         census.always_missing = empty.map(|(name, _)| name.clone()).collect();
         Ok(Self { census, entries: sorter.finish()? })
     }
 }
 
 impl Census {
+    /// Whether every time, as a number of seconds, is also a spreadsheet's number for a day from 2000 to 2064.
+    pub fn may_be_serial_dates(&self) -> bool {
+        [self.first, self.last].iter().all(|time| (36_526..=60_000).contains(&(time / 1_000_000)))
+    }
+
     fn count(&mut self, entry: &Entry<'_>) {
         self.requests += 1;
         (self.first, self.last) = (self.first.min(entry.time), self.last.max(entry.time));
@@ -142,6 +152,25 @@ impl<R: BufRead> Read for Gunzip<R> {
         };
         self.0.read(buffer).map_err(damaged)
     }
+}
+
+/// Refuses a `--field` or `--set` that would have no effect.
+fn check_names(args: &Replay, attributes: &[String]) -> Result<()> {
+    for (option, pairs) in [("--field", &args.fields), ("--set", &args.constants)] {
+        for (name, _) in pairs {
+            ensure!(
+                OWN.contains(&name.as_str()) || attributes.contains(name),
+                "{option} names `{name}`, which the policy does not read (it reads: {})",
+                list(attributes)
+            );
+        }
+    }
+    for (name, _) in &args.constants {
+        ensure!(name != OWN[TIME], "--set cannot give the time, which each request has for itself");
+        let mentions = args.constants.iter().chain(&args.fields).filter(|(other, _)| other == name);
+        ensure!(mentions.count() == 1, "`{name}` is given twice, by --set or --field");
+    }
+    Ok(())
 }
 
 fn open(path: &Path, piped: bool) -> Result<Lines> {

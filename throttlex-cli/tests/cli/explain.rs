@@ -13,7 +13,7 @@ fn it_says_what_applies_and_why_the_rest_does_not() {
         .succeeds()
         .prints("rule api applies: 600/min sliding (tier pro); key alice\n")
         .prints("rule abroad does not apply: `path == \"/pay\"` is false: path is \"/api/x?a=b\"");
-    desk.run("explain p path=/api/x user=").succeeds().prints("user is missing");
+    desk.run("explain p path=/api/x user=").succeeds().prints("key (no user)");
     desk.run("explain p path=/").succeeds().prints("no rule applies");
     desk.run("explain p ip=10.1.2.3").succeeds().prints("exempt by line 1");
     desk.run("explain p user=mallory").succeeds().prints("forbidden by line 2");
@@ -34,4 +34,14 @@ fn a_function_is_never_guessed() {
     desk.run("explain p path=/pay ip=192.0.2.7 country(192.0.2.7)=IT").succeeds().prints("key IT");
     desk.run("explain p path=/pay ip=192.0.2.7 --function country=t").succeeds().prints("key FR");
     desk.run("explain p country(192.0.2.7)=IT --function country=t").fails(1, "two results");
+}
+
+#[test]
+fn what_a_key_lacks_is_said_once() {
+    let policy = "rule a { per user or ip; limit 1/s }\nrule b { limit 1/s cost n }\nrule c { per org, user; limit 1/s }";
+    let wanted = "rule a applies: 1/s sliding; key (no user or ip), which all such requests share\n\
+                  rule b applies: 1/s sliding cost n; key (everybody)\n  \
+                  the cost n is missing or not a whole number\n\
+                  rule c applies: 1/s sliding; key (acme, ()) (user is missing)\n";
+    assert_eq!(Desk::new(policy, "").run("explain p org=acme").succeeds().out, wanted);
 }

@@ -72,6 +72,14 @@ fn the_program_obeys_block_unblock_and_reset() {
 }
 
 #[test]
+fn a_wait_is_written_for_people() {
+    let shop = Shop::open();
+    shop.run("block p api user=al --for 5430min").succeeds();
+    let run = shop.run("explain p user=al").succeeds().prints("banned for 90h ").prints("; retry after 90h ");
+    assert!(!run.out.contains("ms"), "{}", run.out);
+}
+
+#[test]
 fn an_order_that_could_hit_the_wrong_key_is_refused() {
     let shop = Shop::open();
     for (call, cause) in [

@@ -92,7 +92,7 @@ fn traffic_that_cannot_be_replayed_is_an_error_with_its_cause() {
         (br#"h - - [01/Jan/2026:00:00:00 +0000] "GET /" 200 1"#, "a Combined one"),
         (b"time,User Agent,USER_AGENT\n1,a,b", "two fields"),
         (b"[\n {\"time\": 1}\n]", "one JSON array"),
-        (&utf_16, "not UTF-8"),
+        (&utf_16, "it is not UTF-8 text: save the file as UTF-8"),
         (&cut[..cut.len() - 12], "cut short or damaged"),
     ] {
         assert_eq!(Desk::new(POLICY, traffic).run("replay p t").fails(1, cause).out, "");
@@ -118,4 +118,63 @@ fn an_access_log_has_the_path_that_the_server_served() {
         r#"rule a { when method == "POST" and path == "/login" and bytes == 0; per username; limit 1/s }"#;
     let desk = Desk::new(policy, ["/login?next=/", "//login", "/%6cogin", "/logins"].map(line).concat());
     assert_eq!(desk.verdicts("--field username=user"), "1:ok 2:limited 3:limited 4:ok");
+}
+
+#[test]
+fn text_in_another_encoding_comes_with_the_cure() {
+    let cure = |what| format!("{what} is not UTF-8 text: save the file as UTF-8");
+    for (traffic, options, what) in [
+        (&b"time,user_agent\n1,Jos\xe9"[..], "", "line 2: `user_agent`"),
+        (b"time,Pr\xe9nom\n1,a", "--field user_agent=Prénom", "the header"),
+        (b"{\"time\":1,\"user_agent\":\"Jos\xe9\"}", "", "line 1: it"),
+        (b"a,b\nJos\xe9,c", "--function f=t", "table t: line 2"),
+        (b"\xff\xfea\0,\0b\0", "--function f=t", "table t: line 1"),
+    ] {
+        Desk::new(POLICY, traffic).run(&format!("replay p t {options}")).fails(1, &cure(what));
+    }
+}
+
+#[test]
+fn times_that_may_be_serial_dates_get_a_warning() {
+    for (times, warns) in [
+        ("46027.375\n46027.379", true),
+        ("36526\n60000.5", true),
+        ("0\n1.5\n60\n86400", false),
+        ("0\n46027", false),
+        ("46027\n86400", false),
+        ("1767225600", false),
+    ] {
+        let desk = Desk::new("rule a { limit 1/s }", format!("time\n{times}"));
+        for call in ["replay p t", "replay p t --decisions"] {
+            assert_eq!(desk.run(call).succeeds().err.contains("serial dates"), warns, "{times}");
+        }
+    }
+}
+
+#[test]
+fn a_constant_stands_in_for_a_field() {
+    let policy = "tier pro when plan == \"pro\"\nrule a { when has plan; limit 1/min; tier pro: 2/min }";
+    let log = "h - - [01/Jan/2026:00:00:00 +0000] \"GET /\" 200 1\n".repeat(3);
+    let desk = Desk::new(policy, &log);
+    desk.run("replay p t").fails(1, "needs: `plan`").says("--set plan=VALUE");
+    assert_eq!(desk.verdicts("--set plan=free"), "1:ok 2:limited 3:limited");
+    assert_eq!(desk.verdicts("--set plan=pro"), "1:ok 2:ok 3:limited");
+    assert_eq!(desk.run("replay p t --set plan=").succeeds().prints("3 under no rule").err, "");
+    for (options, cause) in [
+        ("--set plna=pro", "--set names `plna`"),
+        ("--set time=1", "cannot give the time"),
+        ("--set plan=a --set plan=b", "given twice"),
+        ("--set plan=a --field plan=user", "given twice"),
+    ] {
+        desk.run(&format!("replay p t {options}")).fails(1, cause);
+    }
+    assert_eq!(Desk::new(policy, "time,plan\n1,free\n2,").verdicts("--set plan=pro"), "2:ok 3:ok");
+    assert_eq!(Desk::new(policy, r#"{"time":1,"plan":[]}"#).verdicts("--set plan=pro"), "1:ok");
+    let slots = Desk::new("rule a { limit 1 concurrent }", &log);
+    assert_eq!(slots.verdicts("--set duration=1"), "1:ok 2:busy 3:busy");
+}
+
+#[test]
+fn the_help_names_every_field_of_the_replay() {
+    Desk::new("", "").run("replay --help").succeeds().prints("time, duration, failed or status");
 }
