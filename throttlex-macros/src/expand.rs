@@ -7,6 +7,7 @@ use syn::spanned::Spanned;
 use syn::{Block, Error, Expr, Ident, ItemFn, Result, Stmt, Type};
 
 use crate::admission::Admission;
+use crate::arguments::Arguments;
 use crate::body::Body;
 use crate::form::{Form, Hold};
 use crate::options::Options;
@@ -28,8 +29,10 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
         |error: Error| Error::new(error.span(), "`#[throttle]` goes on a function that has a body");
     let mut function: ItemFn = syn::parse2(item).map_err(misplaced)?;
     let name = function.sig.ident.clone();
+    let arguments = Arguments::of(&mut function.sig);
     let body = Body::of(&mut function)?;
     let options: Options = syn::parse2(with_receiver(options, body.receiver.as_ref()))?;
+    arguments.check_unquoted(&options)?;
     let form = Form::of(&options, &name)?;
     check_output(&options, &form, &body.output)?;
 

@@ -185,7 +185,7 @@ fn named_cost<'a>(options: &'a Options, name: &str) -> Option<&'a Expr> {
     options.costs.as_ref()?.value.iter().find(|cost| cost.name == name).map(|cost| &cost.value)
 }
 
-fn literal(expr: &Expr) -> Option<&Lit> {
+pub(crate) fn literal(expr: &Expr) -> Option<&Lit> {
     if let Expr::Lit(ExprLit { lit, .. }) = bare(expr) { Some(lit) } else { None }
 }
 

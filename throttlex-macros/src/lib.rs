@@ -4,6 +4,7 @@
 //! of the function's own body.
 
 mod admission;
+mod arguments;
 mod body;
 mod expand;
 mod form;

@@ -1,3 +1,5 @@
+#![allow(unused_variables)]
+
 use throttlex_macros::throttle;
 
 #[throttle]
@@ -77,5 +79,17 @@ async fn ban_on_waiters() {}
 
 #[throttle("1/s", failure = is_timeout)]
 async fn failure_unused() {}
+
+#[throttle("1/min", key = "user")]
+fn quoted_key(user: &str) {}
+
+#[throttle("1/min", key = ("org", "type"))]
+fn quoted_keys((org, r#type): (u64, &str)) {}
+
+#[throttle("9/min", cost = "size")]
+fn quoted_cost(size: u64) {}
+
+#[throttle("9/min cost tokens", cost(tokens = "size"))]
+fn quoted_named_cost(size: u64) {}
 
 fn main() {}
