@@ -92,16 +92,16 @@ impl Diagnostic {
         let level = if self.warning { Level::WARNING } else { Level::ERROR };
         let level = if with_level { level } else { level.no_name() };
         let mut group = Group::with_title(level.primary_title(&self.message));
-        if let Some(Place { file, line, column, excerpt, underlined, .. }) = &self.place {
-            // The renderer would count the column in the excerpt, where escapes and cuts have moved it.
-            if let Some(file) = file {
-                group = group.element(annotate_snippets::Origin::path(file).line(*line).char_column(*column));
-            }
+        if let Some(Place { line, excerpt, underlined, .. }) = &self.place {
             let underline = AnnotationKind::Primary.span(underlined.clone());
             group = group.element(Snippet::source(excerpt).line_start(*line).annotation(underline));
         }
         let help = self.help.iter().map(|help| Level::HELP.message(help));
-        Renderer::plain().render(&[group.elements(help)])
+        let drawn = Renderer::plain().render(&[group.elements(help)]);
+        let Some(Place { file: Some(file), line, column, .. }) = &self.place else { return drawn };
+        // The renderer would count the column in the excerpt, where escapes and cuts have moved it.
+        let gutter = " ".repeat(line.to_string().len());
+        drawn.replacen('\n', &format!("\n{gutter}--> {file}:{line}:{column}\n"), 1)
     }
 }
 

@@ -115,7 +115,9 @@ fn a_mistake_is_shown_in_its_file() {
     let lines: Vec<_> = shown.lines().collect();
     assert_eq!(lines[0], "unknown word `slidng`");
     assert!(lines[1].contains("--> ") && lines[1].ends_with("api.throttle:2:18"), "{shown}");
-    assert!(shown.contains("2 |     limit 10/min slidng\n  |                  ^^^^^^\n"), "{shown}");
+    assert_eq!(lines[2..5], ["  |", "2 |     limit 10/min slidng", "  |                  ^^^^^^"], "{shown}");
+    let lower = load("\n".repeat(9) + "rule api { limit 10/min slidng }").unwrap_err().to_string();
+    assert!(lower.contains("`\n  --> ") && lower.contains("api.throttle:10:25\n   |\n10 | rule"), "{lower}");
     assert!(shown.ends_with("= help: did you mean `sliding`?"), "{shown}");
 
     let unsupplied = load(CLEAN).unwrap().compile(&Environment::default()).unwrap_err().to_string();
