@@ -26,6 +26,13 @@ use crate::key_bytes::{KeyBytes, KeyWriter};
 ///     }
 /// }
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a rate limit key",
+    label = "requests cannot be counted by this",
+    note = "text, bytes, integers, `IpAddr`, `()`, and options and tuples of these are keys",
+    note = "for a `SocketAddr` use `.ip()`, as its port changes with each connection",
+    note = "for a type of your own, pass the fields that identify it, or implement `throttlex::Key`"
+)]
 pub trait Key {
     /// Writes the parts that identify this key.
     fn write(&self, writer: &mut KeyWriter);

@@ -1,5 +1,6 @@
 //! The kit's settings, and its run.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use proptest::strategy::{Strategy, ValueTree};
@@ -12,6 +13,7 @@ use super::shrink::shrink;
 use super::stage::Stage;
 use super::strategy;
 use super::timeline::Timeline;
+use super::wording;
 use crate::clock::ManualClock;
 use crate::store::Store;
 
@@ -19,7 +21,8 @@ use crate::store::Store;
 ///
 /// `open` must give a store that decides, and expires its state, by the clock that it is handed. It is
 /// called three times. If the stores that it gives share their state, as connections to one database do,
-/// calls alternate and race between them; otherwise the first takes all calls.
+/// calls alternate and race between them; otherwise the first takes all calls, a swap that does not
+/// compare goes unseen, and a pass comes with a warning on standard error.
 ///
 /// The kit uses limiter names that start with `testkit-` and a random number, and changes no other state.
 /// Its clock stays before 2026, so real state in the same back end never looks expired. Runs that share a
@@ -108,6 +111,10 @@ impl Kit {
                 played.map_err(|failure| Failure { origin: Some((property, self.seed)), ..failure })?;
             }
         }
+        if self.properties.contains(&Property::Races) && !stage.is_shared() && !stage.is_in_process() {
+            // Not `eprintln!`, whose output the harness hides when a test passes.
+            let _ = writeln!(io::stderr(), "{}", wording::UNSHARED);
+        }
         Ok(())
     }
 
@@ -146,5 +153,6 @@ impl Default for Kit {
 async fn test(stage: &Stage, timeline: Timeline) -> Result<(), Failure> {
     let Err(mismatch) = play(stage, &timeline).await else { return Ok(()) };
     let (timeline, mismatch) = shrink(stage, timeline, mismatch).await;
-    Err(Failure { origin: None, finding: mismatch.finding, timeline, rows: mismatch.rows })
+    let hint = if stage.ignores_clock().await { wording::OTHER_CLOCK } else { "" };
+    Err(Failure { origin: None, finding: mismatch.finding + hint, timeline, rows: mismatch.rows })
 }

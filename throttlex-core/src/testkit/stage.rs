@@ -45,17 +45,27 @@ impl Stage {
         for _ in 0..HANDLES {
             stage.handles.push(Arc::new(open(stage.clock.clone()).await));
         }
-        let (scope, key) = (Scope::new(Name::new(""), Name::new("probe")), KeyBytes::UNIT);
-        let probe = [Part { scope, key, ban: None, charges: Few::new() }];
         // Errors come again in the first timeline, which reports them.
-        let _ = stage.amend(0, scope, key, Action::Block(SECOND)).await;
+        let _ = stage.block_probe().await;
         for handle in (1..HANDLES).rev() {
-            let seen = stage.decide(handle, Mode::Peek, &probe).await;
-            if seen.is_ok_and(|verdict| verdict.iter().all(|ruling| ruling.banned_for == 0)) {
+            if stage.probe_blocked_for(handle).await == Some(0) {
                 stage.handles.remove(handle);
             }
         }
         stage
+    }
+
+    /// Whether calls can race between handles.
+    pub(super) fn is_shared(&self) -> bool {
+        self.handles.len() > 1
+    }
+
+    /// Whether the store answers, and a block fails to run down as the clock moves.
+    pub(super) async fn ignores_clock(&self) -> bool {
+        let stage = self.afresh();
+        stage.block_probe().await.is_ok()
+            && stage.go_to(stage.now() + SECOND / 4)
+            && stage.probe_blocked_for(0).await.is_some_and(|left| left != SECOND - SECOND / 4)
     }
 
     /// The same store, in a namespace where no key has state.
@@ -117,6 +127,16 @@ impl Stage {
         self.guard(async move { store.amend(&amendment).await })
     }
 
+    fn block_probe(&self) -> Call<Few<Receipt>> {
+        let Part { scope, key, .. } = probe();
+        self.amend(0, scope, key, Action::Block(SECOND))
+    }
+
+    async fn probe_blocked_for(&self, turn: usize) -> Option<Micros> {
+        let verdict = self.decide(turn, Mode::Peek, &[probe()]).await.ok()?;
+        Some(verdict.first().map_or(0, |ruling| ruling.banned_for))
+    }
+
     fn handle(&self, turn: usize) -> Arc<dyn Store> {
         self.handles[turn % self.handles.len()].clone()
     }
@@ -157,4 +177,10 @@ pub(super) async fn race<T: Send + 'static>(
         answers
     });
     join_all(runners.collect::<Vec<_>>()).await.into_iter().flatten().flatten().collect()
+}
+
+/// The key by which the kit learns how the store is set up.
+fn probe() -> Part {
+    let scope = Scope::new(Name::new(""), Name::new("probe"));
+    Part { scope, key: KeyBytes::UNIT, ban: None, charges: Few::new() }
 }

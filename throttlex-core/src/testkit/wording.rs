@@ -11,6 +11,13 @@ use crate::request::{Charge, Mode, Outcome, Part, Ruling, Scope};
 use crate::store::StoreError;
 use crate::time::{Micros, SECOND, Written};
 
+pub(super) const UNSHARED: &str = "warning: the stores that `open` gave the ThrottleX test kit share no state, \
+    so no calls raced between them, and a swap that does not compare would pass. Make the map or the \
+    database once, outside `open`.";
+
+pub(super) const OTHER_CLOCK: &str = "\nIts time does not seem to follow the kit's clock. Pass the clock that \
+    `open` is handed to the store, as in `CasStore::new(backend).clock(clock)`.";
+
 /// A request and its verdict have the same lines: one for each part, and under it one for each charge.
 pub(super) fn request(mode: Mode, parts: &[Part]) -> String {
     let verb = match mode {
@@ -65,7 +72,14 @@ pub(super) fn receipts(count: usize) -> String {
 }
 
 pub(super) fn error(error: &StoreError) -> String {
-    format!("The call ended in an error: {error}.")
+    let hint = match error {
+        StoreError::QueueFull => {
+            "\nFrom a `CasStore`, this means that `swap` kept returning false. Check that it compares with what \
+             `load` returns: a row that `load` hides as expired must be absent for `swap` too."
+        }
+        _ => "",
+    };
+    format!("The call ended in an error: {error}.{hint}")
 }
 
 /// What is wrong with `actual`, if anything. Receipts are the store's own business.

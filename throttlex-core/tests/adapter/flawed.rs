@@ -1,6 +1,9 @@
 //! The kit catches back ends with subtle flaws, with its default settings.
 
+use std::process::Command;
+
 use futures::executor::block_on;
+use throttlex_core::MemoryStore;
 use throttlex_core::cas::CasStore;
 use throttlex_core::testkit::{Kit, Property};
 
@@ -14,6 +17,7 @@ fn caught(flaw: Flaw, property: Property, words: &str, most_rows: usize) {
     println!("{failure}");
     assert_eq!(failure.origin, Some((property, 0)));
     assert!(failure.to_string().contains(words));
+    assert!(!failure.finding.contains("the kit's clock"));
     assert!(failure.rows.len() <= most_rows);
 }
 
@@ -65,4 +69,38 @@ fn a_column_too_narrow_for_a_full_log() {
 #[test]
 fn a_swap_sent_again_after_a_lost_reply() {
     caught(Flaw::SwapSentAgain, Property::ExactDecisions, "should have admitted", 10);
+}
+
+#[test]
+fn expired_rows_that_only_load_hides() {
+    caught(Flaw::SwapSeesExpiredRows, Property::ExactDecisions, "`swap` kept returning false", 4);
+}
+
+#[test]
+fn a_store_that_was_not_given_the_clock() {
+    let map = Map::default();
+    let failure =
+        block_on(Kit::new().seed(0).run(|clock| async { CasStore::new(map.on(clock)) })).unwrap_err();
+    assert!(failure.finding.contains("`CasStore::new(backend).clock(clock)`"), "{failure}");
+}
+
+/// The warning goes past the harness, so each case runs in a process of its own.
+#[test]
+fn only_handles_that_should_share_state_and_do_not_get_a_warning() {
+    let (kit, map) = (Kit::new().cases(1).only(Property::Races), Map::default());
+    let on = |map: Map| async move { CasStore::new(map.clone()).clock(map.clock) };
+    match std::env::var("HANDLES").as_deref() {
+        Ok("private") => block_on(kit.check(|clock| on(Map::default().on(clock)))),
+        Ok("shared") => block_on(kit.check(|clock| on(map.on(clock)))),
+        Ok("memory") => block_on(kit.check(|clock| async { MemoryStore::new().clock(clock) })),
+        _ => {
+            let warns = |handles| {
+                let mut test = Command::new(std::env::current_exe().unwrap());
+                let output = test.arg("get_a_warning").env("HANDLES", handles).output().unwrap();
+                assert!(output.status.success(), "{output:?}");
+                String::from_utf8_lossy(&output.stderr).contains("share no state")
+            };
+            assert_eq!(["private", "shared", "memory"].map(warns), [true, false, false]);
+        }
+    }
 }

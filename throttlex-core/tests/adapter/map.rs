@@ -32,6 +32,7 @@ pub enum Flaw {
     TtlSetOnlyOnCreate,
     NoTtl,
     ExpiredRowsStay,
+    SwapSeesExpiredRows,
     KeysCutTo64Bytes,
     KeysWithoutCase,
     ValuesCutTo2000Bytes,
@@ -69,7 +70,7 @@ impl Backend for Map {
     ) -> Result<bool, BackendError> {
         let (mut state, key, now) = (self.state.lock(), self.key(key), self.clock.now());
         state.swaps += 1;
-        if self.flaw != Some(Flaw::ExpiredRowsStay) {
+        if !matches!(self.flaw, Some(Flaw::ExpiredRowsStay | Flaw::SwapSeesExpiredRows)) {
             state.values.retain(|_, (_, expires)| *expires > now);
         }
         let current = state.values.get(&key).filter(|(_, expires)| *expires > now);
@@ -77,6 +78,7 @@ impl Backend for Map {
             Some(Flaw::NoCompare) => true,
             Some(Flaw::NoCompareOnCreate) if old.is_none() => true,
             Some(Flaw::NeverSwaps) => false,
+            Some(Flaw::SwapSeesExpiredRows) => state.values.get(&key).map(|(bytes, _)| &bytes[..]) == old,
             _ => current.map(|(bytes, _)| &bytes[..]) == old,
         };
         let expires = match (self.flaw, current) {
