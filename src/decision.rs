@@ -26,6 +26,8 @@ pub(crate) struct Decision {
     /// `None` on an admission.
     pub(crate) reason: Option<Reason>,
     pub(crate) degraded: bool,
+    /// The request's cost was no `u64`, so no rule was asked.
+    pub(crate) bad_cost: bool,
 }
 
 /// The decision of a single rate limit, in so few words that they pass in registers.
@@ -131,12 +133,14 @@ impl From<Brief> for Decision {
     fn from(Brief { quota, standing, retry_after, rule, reason, degraded }: Brief) -> Self {
         let limits =
             Statuses::one(LimitStatus::new(rule, quota, None, standing, retry_after == 0).deciding());
-        Self { limits, retry_after, rule: Some(rule), reason, degraded }
+        Self { limits, retry_after, rule: Some(rule), reason, degraded, bad_cost: false }
     }
 }
 
 impl fmt::Display for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = self.limits().iter().find(|limit| limit.is_deciding() && limit.exceeded());
+        let missing;
         f.write_str(match self.reason() {
             Reason::Never => "the cost is more than the limit can ever hold",
             Reason::Banned => "banned",
@@ -145,10 +149,17 @@ impl fmt::Display for Denied {
             Reason::StoreUnavailable => "the rate limit store is unavailable",
             Reason::QueueFull => "too many callers are waiting",
             Reason::Forbidden => "forbidden by policy",
-            Reason::Invalid => "the request lacks a valid cost, or names an unknown rule",
+            Reason::Invalid => match cause.and_then(|cause| cause.limit().cost_name()) {
+                Some(name) => {
+                    missing = format!("the cost `{name}` is missing or not a whole number");
+                    &missing
+                }
+                None if self.0.bad_cost => "the cost is negative or wider than 64 bits",
+                None if self.rule().is_some() => "a named cost is missing or not a whole number",
+                None => "the request's own limits name an unknown rule or do not fit it",
+            },
             _ => "rate limit exceeded",
         })?;
-        let cause = self.limits().iter().find(|limit| limit.is_deciding() && limit.exceeded());
         match (self.rule(), cause) {
             (Some(rule), Some(cause)) => write!(f, " (rule {rule}: {})", cause.limit())?,
             (Some(rule), None) => write!(f, " (rule {rule})")?,

@@ -63,7 +63,8 @@ pub fn admitted<T>(answer: Result<T, Denied>) -> T {
 /// `invalid`, if it is negative or wider than 64 bits.
 #[inline(always)]
 pub fn cost(cost: impl TryInto<u64>) -> Result<u64, Denied> {
-    cost.try_into().or_else(|_| Decision::refusal(Reason::Invalid).into_result().map(|_| 0))
+    let refusal = || Decision { bad_cost: true, ..Decision::refusal(Reason::Invalid) };
+    cost.try_into().or_else(|_| refusal().into_result().map(|_| 0))
 }
 
 /// Whether `result` is an error that `picks` counts as a failure.

@@ -304,3 +304,23 @@ fn a_name_is_shared_outside_a_scope_and_a_hook_hears_of_denials() {
     assert_eq!([reason(watched(7)), reason(watched(8))], [Some(Reason::Limited), None]);
     assert_eq!(*HEARD.lock().unwrap(), ["7 under mail"]);
 }
+
+#[test]
+fn text_in_a_key_may_label_an_argument() {
+    #[throttle("1/day", key = ("user", user), reject)]
+    fn greet(user: &str) -> Result<(), Denied> {
+        Ok(())
+    }
+
+    assert_eq!(["ada", "bob", "ada"].map(|user| greet(user).is_ok()), [true, true, false]);
+}
+
+#[test]
+fn a_negative_cost_is_named_as_the_cause() {
+    #[throttle("10/min", cost = size)]
+    fn store(size: i32) -> Result<(), Denied> {
+        Ok(())
+    }
+
+    assert_eq!(store(-1).unwrap_err().to_string(), "the cost is negative or wider than 64 bits");
+}

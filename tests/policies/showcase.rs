@@ -153,3 +153,16 @@ fn a_request_can_bring_its_own_limits() {
     assert_eq!(exhaust(&limiter, &with("apj", "3/min")), (0, "", Reason::Invalid));
     assert_eq!(exhaust(&limiter, &with("api", "3 concurrent")), (0, "", Reason::Invalid));
 }
+
+#[test]
+fn an_invalid_request_is_told_what_is_wrong_with_it() {
+    let (limiter, _) = limiter("rule api { limit 5/s, 1000/min cost tokens }");
+    let told = |request: Request<'_>| limiter.check(&request).blocking().unwrap_err().to_string();
+    let cost = "the cost `tokens` is missing or not a whole number (rule api: 1000/min sliding cost tokens)";
+    assert_eq!(told(Request::new()), cost);
+    assert_eq!(told(Request::new().with("tokens", "1.5")), cost);
+    assert_eq!(
+        told(Request::new().limits("apj", "3/min".parse().unwrap())),
+        "the request's own limits name an unknown rule or do not fit it"
+    );
+}
