@@ -40,3 +40,19 @@ fn in_the_examples_and_with_no_warning() {
         assert_eq!(Policy::from_file(&path).unwrap().warnings(), [], "{}", path.display());
     }
 }
+
+/// Rustdoc hides a line that starts with `# `, but a Markdown viewer shows it, and pasted it does not compile.
+#[test]
+fn rust_blocks_are_doctests_with_no_hidden_lines() {
+    for path in files(".", "md").into_iter().chain(files("docs", "md")) {
+        let (page, name) = (fs::read_to_string(&path).unwrap(), path.file_name().unwrap().display());
+        for block in page.split("```").skip(1).step_by(2).filter(|block| block.starts_with("rust")) {
+            assert!(
+                include_str!("../../src/guides.rs").contains(&format!("/{name}")),
+                "{name} is not tested"
+            );
+            let hidden = block.lines().find(|line| line.split_whitespace().next() == Some("#"));
+            assert_eq!(hidden, None, "in {name}");
+        }
+    }
+}

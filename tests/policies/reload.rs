@@ -171,3 +171,14 @@ fn a_thousand_reloads_under_load_admit_exactly_the_limit() {
     });
     assert_eq!(admitted.map(AtomicU64::into_inner), [900; 4]);
 }
+
+#[test]
+fn a_ban_outlasts_its_statement() {
+    let (limiter, _) = limiter("rule login { per user; limit 1/min; ban 1h }");
+    let eve = request(&[("user", "eve")]);
+    assert_eq!(exhaust(&limiter, &eve), (1, "login", Reason::Banned));
+    limiter.reload(policy("rule login { per user; limit 5/min }")).unwrap();
+    assert_eq!(exhaust(&limiter, &eve), (0, "login", Reason::Banned));
+    smol::block_on(limiter.rule("login").unwrap().unblock(&eve)).unwrap();
+    assert_eq!(exhaust(&limiter, &eve), (4, "login", Reason::Limited));
+}
