@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use throttlex::Request;
 
@@ -19,7 +20,7 @@ fn one_matching_rule() {
         let text = format!(
             "exempt when ip in [10.0.0.0/8]\ntier pro when plan == \"pro\"\n{others}rule api {{ {rule} }}"
         );
-        let (limiter, _) = limiter(&text);
+        let (limiter, clock) = limiter(&text);
         let admitted = || {
             let request = (Request::new().with("method", "GET").with("path", black_box("/api/items/7")))
                 .with("user", "a user with a name that is too long for a key to hold it inline")
@@ -30,6 +31,9 @@ fn one_matching_rule() {
                 .with("tokens", "3");
             limiter.check(&request).blocking().is_ok()
         };
+        // With `metrics`, a thread's first admission and first denial each make a counter.
+        while admitted() {}
+        clock.advance(Duration::from_secs(1));
         assert!(admitted());
         let mut passed = 0;
         let heap = allocation_counter::measure(|| passed = (0..100).filter(|_| admitted()).count());
