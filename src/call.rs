@@ -207,6 +207,7 @@ fn block_on<F: Future>(future: F, answer: &mut Option<F::Output>) {
 impl Grant for Allowed {
     const CHECKED: Option<fn(Allowed) -> Self> = Some(std::convert::identity);
 
+    #[inline(always)]
     fn granted(conclusion: Conclusion) -> Result<Self, Denied> {
         conclusion.decision.into_result()
     }
@@ -215,6 +216,7 @@ impl Grant for Allowed {
 impl Grant for Permit {
     const CHECKED: Option<fn(Allowed) -> Self> = None;
 
+    #[inline(always)]
     fn granted(Conclusion { decision, holdings, .. }: Conclusion) -> Result<Self, Denied> {
         Ok(Self::new(decision.into_result()?, holdings))
     }

@@ -25,6 +25,7 @@ pub struct Permit {
 }
 
 impl Permit {
+    #[inline]
     pub(crate) fn new(allowed: Allowed, holdings: Few<Holding>) -> Self {
         Self { allowed, holdings }
     }

@@ -65,6 +65,7 @@ struct Sent {
 type Group = SmallVec<[usize; 4]>;
 
 impl Attempt {
+    #[inline(always)]
     pub(crate) fn new(verb: Verb, waits: bool) -> Self {
         Self {
             steps: Few::new(),
@@ -107,6 +108,7 @@ impl Attempt {
     }
 
     /// Hands over what an attempt that has reached its end has decided and charged.
+    #[inline(always)]
     pub(crate) fn conclude(&mut self) -> Conclusion {
         let decision = self.decision.take().unwrap_or_default();
         let key = self.deciding_step().map(|step| step.part.key);
@@ -275,6 +277,7 @@ impl Attempt {
         self.ask_memory(&local, Site::Fallback);
     }
 
+    #[inline(always)]
     fn accept(&mut self, group: &[usize], mode: Mode, site: Site, verdict: Verdict) {
         let admitted = verdict.iter().all(|ruling| ruling.admits());
         let charged = (admitted && matches!(mode, Mode::Hold { .. })).then_some(site);

@@ -51,8 +51,18 @@ impl Backend {
     ) -> Result<Few<Receipt>, StoreError> {
         match self {
             Self::Remote(remote) if site != Site::Fallback => remote.amend(scope, key, action).await,
-            _ => self.memory().amend_here(&Amendment { scope, key, action, timeout: Duration::ZERO }),
+            _ => self.amend_here(scope, key, action),
         }
+    }
+
+    /// Changes a key's state in [this process's memory](Self::memory).
+    pub(crate) fn amend_here(
+        &self,
+        scope: Scope,
+        key: KeyBytes,
+        action: Action,
+    ) -> Result<Few<Receipt>, StoreError> {
+        self.memory().amend_here(&Amendment { scope, key, action, timeout: Duration::ZERO })
     }
 
     /// Gives back what leases have not spent, and takes no more.

@@ -12,7 +12,7 @@ use throttlex_core::{
     Action, Algorithm, Charge, Cost, Few, KeyBytes, MAX_COUNT, Name, Quota, Receipt, Refund, Ticket,
 };
 
-use super::{Rule, Site, Step};
+use super::{Backend, Rule, Site, Step};
 use crate::guard::Entry;
 
 /// Dropping it applies the costs that are still to be settled, and frees its slots.
@@ -124,14 +124,23 @@ impl Holding {
 impl Drop for Holding {
     fn drop(&mut self) {
         let (unsettled, slots) = (*self.unsettled.get_mut(), self.slots);
-        if !unsettled && slots.is_none() {
-            return;
+        let Ledger { rule, key, .. } = &*self.ledger;
+        match (unsettled, slots, &rule.backend) {
+            (false, None, _) => {}
+            (false, Some(ticket), Backend::Memory(_)) => {
+                let _cannot_fail = rule.backend.amend_here(rule.scope, *key, Action::Release(ticket));
+                rule.wake(key);
+            }
+            (false, _, _) => {
+                let ledger = self.ledger.clone();
+                rule.context.detach(async move { ledger.release(slots).await });
+            }
+            (true, _, _) => {
+                let ledger = self.ledger.clone();
+                // Both are sent now, the debt first, so that whoever gets the slot sees it.
+                rule.context.detach(async move { join(ledger.settle(), ledger.release(slots)).await.0 });
+            }
         }
-        let ledger = self.ledger.clone();
-        self.ledger.rule.context.detach(async move {
-            // Both are sent now, the debt first, so that whoever gets the slot sees it.
-            join(ledger.settle(), ledger.release(slots)).await;
-        });
     }
 }
 
