@@ -48,7 +48,10 @@ impl Entry {
             for (limit, outcome) in limits.iter().zip(&ruling.outcomes) {
                 let Some(controller) = watch.controller(limit) else { continue };
                 match outcome.fit {
-                    _ if admitted => controller.admitted(now),
+                    _ if admitted => {
+                        controller.admitted(now);
+                        controller.charged(outcome.taken, now);
+                    }
                     _ if ruling.banned_for > 0 => {}
                     Fit::After(wait) => controller.denied(Some(wait), now),
                     Fit::Busy => controller.denied(None, now),

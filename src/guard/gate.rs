@@ -59,15 +59,22 @@ impl Guard {
             if verb != Verb::Peek {
                 watch.equip(self.breaker, limits, now);
             }
+            let mut pause = 0;
             for (limit, charge) in limits.iter().zip(&mut part.charges) {
-                if let Some(count) = watch.count(limit, now) {
-                    charge.quota = presented(limit, count, charge.cost).unwrap_or(charge.quota);
+                if let Some(controller) = watch.controller(limit) {
+                    charge.quota =
+                        presented(limit, controller.advance(now), charge.cost).unwrap_or(charge.quota);
+                    pause = pause.max(controller.pause(now));
                 }
             }
             let pass = match watch.breaker(self.breaker) {
                 None => Ok(None),
-                Some(breaker) if verb == Verb::Acquire => breaker.admit(now).map(Some),
+                Some(breaker) if verb == Verb::Acquire && pause == 0 => breaker.admit(now).map(Some),
                 Some(breaker) => breaker.peek(now).map(|()| None),
+            };
+            let pass = match pass {
+                Ok(_) if pause > 0 => Err((Reason::Limited, pause)),
+                pass => pass.map_err(|wait| (Reason::BreakerOpen, wait)),
             };
             if verb == Verb::Peek {
                 return pass.map(|_| None);
@@ -88,7 +95,7 @@ impl Guard {
         // The entry comes first, so that a hook which panics leaves no probe behind.
         let entry = entered.map(|call| call.map(|call| Entry::new(rule, key, limits, call)));
         changes.tell(rule, &key);
-        entry.map_err(|wait| (Reason::BreakerOpen, wait))
+        entry
     }
 
     /// Forgets a key. The outcomes of its live permits are ignored.

@@ -152,3 +152,21 @@ fn a_reset_restores_the_written_count() {
     assert_eq!(rig.events(), ["a 80", "a 100"]);
     assert_eq!(rig.count("a"), 100);
 }
+
+#[test]
+fn a_large_sliding_window_spreads_out_from_a_cut_until_demand_lets_up() {
+    let rig = Rig::new("4000/s sliding adaptive 2000..4000");
+    let at_once = || std::iter::from_fn(|| rig.limiter.acquire("a").blocking().ok()).collect::<Vec<_>>();
+    let clump = at_once();
+    assert_eq!(clump.len(), 4_000);
+    (0..100).for_each(|_| assert_eq!(rig.denial("a").0, Limited));
+    rig.clock.advance(millis(500));
+    clump.into_iter().for_each(|permit| permit.fail());
+    rig.denial("a");
+    rig.clock.advance(millis(500));
+    // A twentieth of the period at 1.1 times the count of 2,000.
+    assert_eq!(at_once().len(), 111);
+    assert!(matches!(rig.denial("a"), (Limited, Some(wait)) if wait < millis(1)));
+    rig.clock.advance(secs(5));
+    assert_eq!(at_once().len(), 2_000);
+}

@@ -2,6 +2,7 @@
 
 use super::echo::Echo;
 use super::latency::Latency;
+use super::pacer::Pacer;
 use super::ratio::Ratio;
 use super::trend::Trend;
 use super::trouble::Trouble;
@@ -58,6 +59,8 @@ pub struct Controller {
     trend: Trend,
     latency: Latency,
     echo: Option<Box<Echo>>,
+    /// For a sliding window, from a cut until demand lets up.
+    pacer: Option<Pacer>,
     trouble: Trouble,
     cut: Option<Cut>,
     /// With no target: half the latency at which calls last began to fail, if they had queued.
@@ -105,6 +108,7 @@ impl Controller {
             trend: Trend::default(),
             latency: Latency::default(),
             echo: echoes.then(|| Box::new(Echo::new(quota.period()))),
+            pacer: None,
             trouble: Trouble::default(),
             cut: None,
             danger: None,
@@ -154,6 +158,22 @@ impl Controller {
         self.trend.admitted();
     }
 
+    /// How long a request has to wait although the count may have room, or 0. Once a sliding window of over
+    /// 1,000 has overloaded its service, it spreads its admissions over the period until demand lets up.
+    #[inline]
+    pub fn pause(&self, now: Micros) -> Micros {
+        self.pacer.as_ref().map_or(0, |pacer| pacer.pause(self.window(), now))
+    }
+
+    /// Notes the cost of a request that was admitted, for [`pause`](Self::pause).
+    #[inline]
+    pub fn charged(&mut self, cost: u64, now: Micros) {
+        if let Some(mut pacer) = self.pacer.take() {
+            pacer.charge(cost, self.count, self.window(), now);
+            self.pacer = Some(pacer);
+        }
+    }
+
     /// Notes that this limit denied a request, for `wait` if that is known.
     pub fn denied(&mut self, wait: Option<Micros>, now: Micros) {
         self.advance(now);
@@ -195,6 +215,7 @@ impl Controller {
         self.volume = kept + Ratio::share(beat, elapsed).of(round.outcomes * ROUNDS);
         self.latency.end_round(elapsed, beat);
         self.trend.pass(round.start, now, beat);
+        self.pacer.take_if(|_| !self.trend.is_pressed(now));
         if round.deepens_cut {
             self.deepen_cut(now);
         }
@@ -240,6 +261,9 @@ impl Controller {
         let last = self.cut.filter(|last| admitted - last.works_from < self.lag);
         let works_from = now.saturating_add(self.beat() / 4);
         self.trend.set_back(self.beat());
+        if self.limit.algorithm == Algorithm::Sliding {
+            self.pacer.get_or_insert_default();
+        }
         if let Some(last) = last
             && trouble.failing(0) < LEAST_CUT
             && mean < DRAINING.of(last.peak)

@@ -24,11 +24,11 @@
 mod controller;
 mod echo;
 mod latency;
+mod pacer;
 mod ratio;
 #[cfg(test)]
 mod tests;
 mod trend;
-
 mod trouble;
 
 pub use controller::Controller;
