@@ -29,7 +29,7 @@ impl Nginx {
                  location / {{ proxy_pass http://{upstream}; proxy_set_header {header}; }} }} }}"
         );
         fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        let program = std::env::var("NGINX").unwrap_or_else(|_| "nginx".into());
+        let program = std::env::var("NGINX_PROGRAM").unwrap_or_else(|_| "nginx".into());
         let process = (Command::new(&program).args(["-e", "stderr", "-c", "nginx.conf", "-p"]))
             .arg(folder.path())
             .spawn()
