@@ -23,8 +23,9 @@ impl Nginx {
         let folders =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;"));
         let (folders, number, upstream) = (folders.concat(), port.number(), server.server);
+        // Only root heeds `user`, and the default names a group that some systems lack.
         let config = format!(
-            "daemon off; master_process off; pid pid; error_log stderr; events {{}}
+            "user root; daemon off; master_process off; pid pid; error_log stderr; events {{}}
              http {{ access_log off; {folders} server {{ listen 127.0.0.1:{number};
                  location / {{ proxy_pass http://{upstream}; proxy_set_header {header}; }} }} }}"
         );
