@@ -292,13 +292,13 @@ impl<'a> Subject<'a> for ByKey<'a> {
     }
 
     fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, _first: bool, hurries: bool) -> Option<Brief> {
-        let Limiter { rule, lone, current, .. } = self.limiter;
+        let Limiter { rule, current, .. } = self.limiter;
         let changed = current.changed.load(SeqCst).then(|| current.limits.load());
         let given = self.limits.or(changed.as_ref().map(|limits| &***limits));
         let limits = given.unwrap_or(&current.terms.limits);
         // The limit that it was built with has had its turn.
         if hurries
-            && (given.is_some() || lone.is_none())
+            && given.is_some()
             && let Some(quota) = rule.lone(limits)
             && let Some(decision) = rule.check(&self.key, &quota, costs.own.unwrap_or(1), attempt.waits)
         {
