@@ -32,6 +32,13 @@ pub struct Terms {
 }
 
 impl Terms {
+    /// Whether a [`lease`](Self::lease) can take slices of a limit with this algorithm. It cannot of a
+    /// `leaky` limit, which has no burst to hand out, or of a `concurrent` one, whose slots permits hold.
+    #[inline]
+    pub fn can_lease(algorithm: Algorithm) -> bool {
+        !matches!(algorithm, Algorithm::Concurrent | Algorithm::Leaky)
+    }
+
     /// Checks that `limits` can take the place of these terms' own list.
     ///
     /// # Errors
@@ -112,6 +119,5 @@ pub(crate) fn failure_statements(
 }
 
 pub(crate) fn why_not_leased(limit: &Limit) -> Option<String> {
-    matches!(limit.algorithm, Algorithm::Concurrent | Algorithm::Leaky)
-        .then(|| format!("a `{}` limit cannot be leased", limit.algorithm))
+    (!Terms::can_lease(limit.algorithm)).then(|| format!("a `{}` limit cannot be leased", limit.algorithm))
 }
