@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use throttlex_core::{Limit, Quota};
 
+use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::parse;
 
 /// A list of limits that must all pass, such as `10/s burst 20, 1000/day fixed`.
 ///
@@ -28,13 +30,10 @@ impl Limits {
     ///
     /// # Errors
     ///
-    /// If a limit is invalid, or two agree in algorithm, period and cost name.
+    /// If a limit is invalid, a cost has a name that text could not give it, or two limits agree in
+    /// algorithm, period and cost name.
     pub fn new(limits: impl IntoIterator<Item = Limit>) -> Result<Self, Error> {
-        let check = |limit: Limit| match limit.quota() {
-            Ok(quota) => Ok((limit, quota)),
-            Err(cause) => Err(Error::new(format!("`{limit}`: {cause}"))),
-        };
-        let list = Self(limits.into_iter().map(check).collect::<Result<_, _>>()?);
+        let list = Self(limits.into_iter().map(checked).collect::<Result<_, _>>()?);
         match list.repeat() {
             Some((first, second)) => Err(Error::new(list.describe_repeat(first, second))),
             None => Ok(list),
@@ -78,7 +77,7 @@ impl FromStr for Limits {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        crate::parse::limits(text)
+        parse::limits(text)
     }
 }
 
@@ -104,4 +103,15 @@ impl fmt::Debug for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Limits({self})")
     }
+}
+
+fn checked(limit: Limit) -> Result<(Limit, Quota), Error> {
+    // Printed and read again, a cost named `5` would be a cost of 5.
+    if let Some(name) = limit.cost_name().filter(|name| !parse::is_name(name.as_str())) {
+        let message = format!("{name:?} cannot be the name of a cost");
+        let help = "a name starts with a letter, and may hold digits, `_`, and inner dots and hyphens";
+        return Err(Error::of(vec![Diagnostic::new(&message, Some(help))]));
+    }
+    let quota = limit.quota().map_err(|cause| Error::new(format!("`{limit}`: {cause}")))?;
+    Ok((limit, quota))
 }

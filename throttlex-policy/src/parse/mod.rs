@@ -21,3 +21,4 @@ mod warnings;
 pub(crate) use file::policy;
 pub use text::parse_duration;
 pub(crate) use text::{MAX_TEXT, check_length, limits, terms};
+pub(crate) use token::is_name;

@@ -99,6 +99,11 @@ pub(super) fn name(input: &str) -> Parsed<'_, &str> {
     Ok((rest, name))
 }
 
+/// Whether all of `text` is one [`name`].
+pub(crate) fn is_name(text: &str) -> bool {
+    matches!(name(text), Ok(("", _)))
+}
+
 /// What follows `keyword`, if that is the whole of the next name in any letter case.
 pub(super) fn keyword<'a>(input: &'a str, keyword: &str) -> Option<&'a str> {
     input.get(..keyword.len()).filter(|start| start.eq_ignore_ascii_case(keyword))?;

@@ -147,6 +147,10 @@ fn typed_limits_are_checked_as_text_is() {
     let zero = Limits::try_from(Limit::sliding(1, Duration::ZERO)).unwrap_err();
     assert_eq!(zero.to_string(), "`1/0s sliding`: the period is zero");
     assert_eq!(zero.diagnostics()[0].span(), None);
+    for name in ["5", "", "input tokens", "tokens, 9/s", "größe"] {
+        let error = Limits::try_from(Limit::sliding(9, secs(1)).cost_of(name)).unwrap_err();
+        assert_eq!(error.diagnostics()[0].message(), format!("{name:?} cannot be the name of a cost"));
+    }
 }
 
 #[test]
