@@ -52,23 +52,13 @@ impl Terms {
         }
     }
 
-    /// Checks terms that were put together by hand as parsing checks text.
+    /// Checks terms that were put together by hand. They are valid if the text that they print as is.
     ///
     /// # Errors
     ///
-    /// If a statement is out of bounds, or two do not go together.
+    /// If a statement is out of bounds, or two do not go together. The error shows the place in that text.
     pub fn validate(&self) -> Result<(), Error> {
-        let faults = [
-            (self.ban == Some(Duration::ZERO), "the ban is zero"),
-            (self.lease == Some(Duration::ZERO), "the lease is zero"),
-            (self.lease.is_some() && self.ban.is_some(), "a rule with `ban` cannot be leased"),
-            (self.nodes == Some(0), "the number of nodes is zero"),
-        ];
-        if let Some((_, cause)) = faults.into_iter().find(|(found, _)| *found) {
-            return Err(Error::new(cause));
-        }
-        self.breaker.iter().try_for_each(BreakerSettings::validate)?;
-        self.accepts(&self.limits)
+        self.to_string().parse::<Self>().map(drop)
     }
 
     /// The statements other than the limits.
@@ -96,7 +86,8 @@ impl FromStr for Terms {
     }
 }
 
-/// Prints text that parses to equal terms.
+/// Prints text that parses to equal terms, if they are valid. Durations are printed as they are enforced:
+/// rounded up to a microsecond, and cut to 100 years.
 impl fmt::Display for Terms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.limits)?;

@@ -35,7 +35,7 @@ pub(super) fn breaker(input: &str) -> Parsed<'_, BreakerSettings> {
             let (after, probes) = whole(spaces(value), "the number of probes")?;
             (rest, probes_at, settings.probes) = (after, probes.at, narrow(probes));
         } else {
-            let (after, length) = positive_duration(spaces(value), option)?;
+            let (after, length) = positive_duration(spaces(value), &format!("`{option}` time"))?;
             (rest, settings) =
                 (after, if option == "slow" { settings.slow(length) } else { settings.open(length) });
         }

@@ -52,11 +52,11 @@ pub(super) fn duration(input: &str) -> Parsed<'_, Duration> {
     }
 }
 
-/// The duration after the word `of`, which makes no sense with a zero.
-pub(super) fn positive_duration<'a>(input: &'a str, of: &str) -> Parsed<'a, Duration> {
+/// A duration that makes no sense as zero. `what` is what the message calls it.
+pub(super) fn positive_duration<'a>(input: &'a str, what: &str) -> Parsed<'a, Duration> {
     let (rest, length) = duration(input)?;
     if length.is_zero() {
-        return Fault::new(between(input, rest), format!("the `{of}` time is zero")).stop();
+        return Fault::new(between(input, rest), format!("the {what} is zero")).stop();
     }
     Ok((rest, length))
 }

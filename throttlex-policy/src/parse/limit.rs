@@ -7,8 +7,7 @@ use super::duration::positive_duration;
 use super::number::{digits, whole};
 use super::rate::{NOUNS, Rate, rate};
 use super::token::{
-    Parsed, Spanned, between, blank, expected, keyword, meaning, name, spaces, spanned, spellings, word,
-    word_in,
+    Parsed, Spanned, between, blank, expected, keyword, meaning, name, spaces, spellings, word, word_in,
 };
 use crate::fault::{Fault, quoted};
 
@@ -196,8 +195,8 @@ fn adaptive(input: &str) -> Parsed<'_, Adaptive> {
     let (mut rest, high) = whole(spaces(rest), "the highest count")?;
     let mut target = None;
     if let Some(after) = word_in(spaces(rest), &["target"]) {
-        let (after, length) = spanned(spaces(after), |input| positive_duration(input, "target"))?;
-        (rest, target) = (after, Some(length.value));
+        let (after, length) = positive_duration(spaces(after), "target")?;
+        (rest, target) = (after, Some(length));
     }
     Ok((rest, Adaptive { low: low.value, high: high.value, target }))
 }

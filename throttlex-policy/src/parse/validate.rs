@@ -89,7 +89,7 @@ impl<'a> Body<'a> {
             let has_other = entries().next().is_some() || self.breaker.is_some();
             if self.lease.is_some() {
                 let help = "remove one: a leased limit is decided in the process, and a ban in the store";
-                faults.push(Fault::new(ban.at, "`ban` cannot be used with `lease`").help(help));
+                faults.push(Fault::new(ban.at, "a rule with `ban` cannot be leased").help(help));
             } else if !self.broken && has_other && !has_rate && !may_get_rates {
                 faults.push(
                     Fault::new(ban.at, "only a rate limit starts a ban")

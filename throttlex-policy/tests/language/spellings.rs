@@ -154,6 +154,26 @@ fn typed_limits_are_checked_as_text_is() {
 }
 
 #[test]
+fn typed_terms_are_checked_as_text_is() {
+    let of = |limits: &str| Terms::from(limits.parse::<Limits>().unwrap());
+    #[rustfmt::skip]
+    let rows = [
+        (Terms { lease: Some(Duration::ZERO), ..of("1/s") }, "the lease is zero"),
+        (Terms { lease: Some(secs(1)), ..of("1/s leaky") }, "a `leaky` limit cannot be leased"),
+        (Terms { ban: Some(secs(1)), ..of("4 concurrent") }, "only a rate limit starts a ban"),
+        (Terms { nodes: Some(u64::MAX), ..of("1/s") }, "the number of nodes is from 1 to 10^15"),
+        (Terms { nodes: Some(3), on_failure: Some(OnFailure::Deny), ..of("1/s") }, "`nodes` has no effect with `on failure deny`"),
+    ];
+    for (terms, cause) in rows {
+        assert_eq!(terms.validate().unwrap_err().diagnostics()[0].message(), cause);
+    }
+    for ban in [Duration::from_nanos(1), Duration::MAX] {
+        assert_eq!(Terms { ban: Some(ban), ..of("1/s") }.validate(), Ok(()));
+    }
+    assert_eq!(Terms::default().validate(), Ok(()));
+}
+
+#[test]
 fn a_limiters_text_goes_on_with_statements() {
     let limits = |text: &str| text.parse::<Limits>().unwrap();
     let banning =
