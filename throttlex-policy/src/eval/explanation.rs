@@ -37,7 +37,7 @@ pub enum Finding {
         limits: Limits,
         /// What the request is counted under.
         key: KeyBytes,
-        /// An attribute of the key that the request lacks.
+        /// An attribute of the key that the request lacks, or a function of the key that gave nothing.
         missing: Option<Name>,
         /// A named cost that the request lacks, or that is not a whole number.
         invalid_cost: Option<Name>,
@@ -119,8 +119,14 @@ impl fmt::Display for Finding {
             Self::Applies { tier, limits, key, missing, invalid_cost } => {
                 write!(f, "applies: {limits}")?;
                 tier.iter().try_for_each(|tier| write!(f, " (tier {tier})"))?;
-                write!(f, "; key {key}")?;
-                missing.iter().try_for_each(|missing| write!(f, " ({missing} is missing)"))?;
+                match (*key == KeyBytes::UNIT, missing) {
+                    (true, None) => f.write_str("; one key for all requests"),
+                    (true, Some(missing)) => {
+                        write!(f, "; one key for all such requests, as {missing} is missing")
+                    }
+                    (false, None) => write!(f, "; key {key}"),
+                    (false, Some(missing)) => write!(f, "; key {key}, as {missing} is missing"),
+                }?;
                 invalid_cost
                     .iter()
                     .try_for_each(|cost| write!(f, "; the cost {cost} is missing or not a whole number"))

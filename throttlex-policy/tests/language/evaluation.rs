@@ -190,7 +190,8 @@ fn an_explanation_gives_the_reasons() {
            rule login { when has plan and (lower(path) == "/login" or has form); limit 1/s }"#,
     );
     let request = Request::new().with("plan", "pro").with("path", "/\u{1b}");
-    let expected = "rule api applies: 9/s sliding cost tokens (tier pro); key () (org is missing); \
+    let expected = "rule api applies: 9/s sliding cost tokens (tier pro); \
+                    one key for all such requests, as org is missing; \
                     the cost tokens is missing or not a whole number\n\
                     rule login does not apply: `lower(path) == \"/login\" or has form` is false: \
                     lower(path) is \"/\\u{1b}\", form is missing\n";
@@ -199,4 +200,15 @@ fn an_explanation_gives_the_reasons() {
     assert_eq!(forbidden.to_string(), "forbidden by line 2: deny when user == \"mallory\"\n");
     let invalid = evaluator.explain(&request.limits("apj", Limits::default()));
     assert_eq!(invalid.to_string(), "invalid: the request has limits for `apj`, which is no rule\n");
+}
+
+#[test]
+fn an_explanation_says_who_shares_the_key() {
+    let evaluator = compile(
+        "rule all { limit 1/s }\nrule org { per org; limit 1/s }\nrule pair { per org, user; limit 1/s }",
+    );
+    let expected = "rule all applies: 1/s sliding; one key for all requests\n\
+                    rule org applies: 1/s sliding; key acme\n\
+                    rule pair applies: 1/s sliding; key (acme, ()), as user is missing\n";
+    assert_eq!(evaluator.explain(&Request::new().with("org", "acme")).to_string(), expected);
 }
