@@ -11,7 +11,9 @@ use super::file::FILE_WORDS;
 use super::limit::{Entry, list, unlimited_among_limits};
 use super::number::whole;
 use super::statements::{end, statements};
-use super::token::{Parsed, Spanned, between, expected, keyword, meaning, name, require, spaces, spellings};
+use super::token::{
+    Parsed, Spanned, among, between, expected, keyword, meaning, name, require, spaces, spellings,
+};
 use crate::condition::{Condition, Operand};
 use crate::fault::{Fault, Faults, quoted};
 use crate::policy::Need;
@@ -24,9 +26,6 @@ pub(super) enum Owner {
     Store,
 }
 
-/// Ordered so that each owner's words are a run of them.
-const WORDS: [&str; 12] =
-    ["when", "per", "tier", "store", "limit", "ban", "shadow", "lease", "breaker", "on", "nodes", "timeout"];
 const MODES: &[(&[&str], OnFailure)] =
     &[(&["local"], OnFailure::Local), (&["allow"], OnFailure::Allow), (&["deny"], OnFailure::Deny)];
 
@@ -53,29 +52,32 @@ pub(super) struct Body<'a> {
 }
 
 impl Owner {
+    /// The words that start its statements.
     fn words(self) -> &'static [&'static str] {
         match self {
-            Self::Limiter => &WORDS[4..11],
-            Self::Rule => &WORDS[..11],
-            Self::Store => &WORDS[8..],
+            Self::Limiter => &["limit", "ban", "shadow", "lease", "breaker", "on", "nodes"],
+            Self::Rule => {
+                &["when", "per", "tier", "store", "limit", "ban", "shadow", "lease", "breaker", "on", "nodes"]
+            }
+            Self::Store => &["breaker", "on", "nodes", "timeout"],
         }
     }
 
     /// Explains a word that starts none of this owner's statements.
     fn misplaced(self, found: &str) -> Fault<'_> {
-        let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(found));
+        let is = |words: &[&str]| among(words, found).is_some();
         let belongs = |place| Fault::new(found, format!("{} belongs {place}", quoted(found)));
         let unknown = |kind, more: &[&'static str]| {
             Fault::unknown(kind, found, self.words().iter().chain(more).copied())
         };
         match self {
             _ if is(&["timeout"]) => belongs("in a store's block").help("in a policy, write `store default { timeout 50ms }`"),
-            Self::Limiter if is(&WORDS) || is(&FILE_WORDS) => {
+            Self::Limiter if is(Self::Rule.words()) || is(&FILE_WORDS) => {
                 belongs("in a policy").help("a limiter gets its key and its store from the program")
             }
             Self::Limiter => unknown("word", &["unlimited"]).or_help("a limit starts with its count, as in `10/min`"),
             _ if is(&["rule", "exempt", "deny"]) => belongs("outside any block").help("is a `}` missing before it?"),
-            Self::Store if is(&WORDS) => belongs("in a rule"),
+            Self::Store if is(Self::Rule.words()) => belongs("in a rule"),
             Self::Store => unknown("statement", &[]).or_help("a store takes `timeout`, `breaker`, `on failure` and `nodes`"),
             Self::Rule if is(&["and", "or"]) => {
                 Fault::new(found, format!("a line cannot start with {}", quoted(found))).help("put it at the end of the line before")
@@ -111,7 +113,7 @@ impl<'a> Body<'a> {
             _ => {}
         }
         let (rest, found) = name(input)?;
-        let Some(word) = owner.words().iter().find(|word| word.eq_ignore_ascii_case(found)) else {
+        let Some(word) = among(owner.words(), found) else {
             return owner.misplaced(found).stop();
         };
         let value = spaces(rest);
@@ -120,7 +122,7 @@ impl<'a> Body<'a> {
                 .help("remove it")
                 .stop();
         }
-        match *word {
+        match word {
             "when" => once(&mut self.when, word, input, condition(value, needs)?),
             "per" => once(&mut self.per, word, input, key(value, needs)?),
             "tier" => self.add_tier(value, needs),
@@ -166,7 +168,7 @@ impl<'a> Body<'a> {
 
 /// The keyword that `word` is, if it starts a statement inside a block.
 pub(super) fn statement_word(word: &str) -> Option<&'static str> {
-    WORDS.into_iter().find(|known| known.eq_ignore_ascii_case(word))
+    among(Owner::Rule.words(), word).or_else(|| among(Owner::Store.words(), word))
 }
 
 fn list_with_costs<'a>(input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, Vec<Entry<'a>>> {

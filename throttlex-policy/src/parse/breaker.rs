@@ -4,7 +4,7 @@ use throttlex_core::{BreakerError, BreakerSettings};
 
 use super::duration::positive_duration;
 use super::number::whole;
-use super::token::{Parsed, Spanned, blank, expected, require, spaces, word, word_in};
+use super::token::{Parsed, Spanned, among, blank, expected, require, spaces, word, word_in};
 use crate::fault::Fault;
 
 const OPTIONS: [&str; 3] = ["slow", "open", "probes"];
@@ -22,7 +22,7 @@ pub(super) fn breaker(input: &str) -> Parsed<'_, BreakerSettings> {
         spaces(rest).strip_prefix(',').map(blank).or_else(|| word(spaces(rest)).ok().map(|_| spaces(rest)))
     {
         let (value, found) = require(next, "`slow`, `open` or `probes`", word)?;
-        let Some(option) = OPTIONS.into_iter().find(|option| option.eq_ignore_ascii_case(found)) else {
+        let Some(option) = among(&OPTIONS, found) else {
             return Fault::unknown("word", found, OPTIONS)
                 .or_help("a breaker takes `slow`, `open` and `probes`")
                 .stop();

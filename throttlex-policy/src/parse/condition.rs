@@ -6,7 +6,9 @@ use ipnet::IpNet;
 use throttlex_core::Name;
 
 use super::literal::{literal, no_literal, string};
-use super::token::{Parsed, Spanned, between, blank, expected, keyword, name, require, spaces, spanned};
+use super::token::{
+    Parsed, Spanned, among, between, blank, expected, keyword, name, require, spaces, spanned,
+};
 use crate::condition::{Condition, Literal, Operand, Predicate, Test, TextTest};
 use crate::fault::{Fault, quoted};
 use crate::policy::Need;
@@ -155,7 +157,7 @@ impl<'a> Reader<'a, '_> {
             };
         }
         match name(input) {
-            Ok((_, found)) if !["and", "or"].iter().any(|joiner| joiner.eq_ignore_ascii_case(found)) => {
+            Ok((_, found)) if among(&["and", "or"], found).is_none() => {
                 Fault::unknown("operator", found, TextTest::ALL.map(TextTest::word).into_iter().chain(["in"]))
                     .or_help("the operators are `==`, `!=`, `<`, `<=`, `>`, `>=`, `in`, `starts_with`, `ends_with`, `contains` and `matches`")
             }

@@ -8,6 +8,7 @@ use nom::character::complete::char;
 use throttlex_core::Period;
 use throttlex_core::time::{CENTURY, DAY, MILLISECOND, Micros, SECOND};
 
+use super::limit::is_option;
 use super::number::{Amount, decimal, digits, misplaced_comma};
 use super::token::{Parsed, between, meaning, require, spaces, spellings};
 use crate::fault::{Fault, quoted};
@@ -135,10 +136,6 @@ fn no_unit<'a>(number: &'a str, rest: &'a str, what: &str) -> Fault<'a> {
     let at = between(number, rest);
     Fault::new(at, format!("the {what} has no unit"))
         .help(format!("for seconds write {}", quoted(&format!("{at}s"))))
-}
-
-fn is_option(word: &str) -> bool {
-    super::limit::option_words().any(|option| option.eq_ignore_ascii_case(word))
 }
 
 fn letters(input: &str) -> Parsed<'_, &str> {

@@ -9,7 +9,9 @@ use throttlex_core::Name;
 use super::body::{Body, Owner, statement_word};
 use super::condition::{Needs, condition};
 use super::statements::{end, statements};
-use super::token::{Parsed, Spanned, between, blank, expected, keyword, name, require, spaces, spanned};
+use super::token::{
+    Parsed, Spanned, among, between, blank, expected, keyword, name, require, spaces, spanned,
+};
 use super::{validate, warnings};
 use crate::condition::Condition;
 use crate::diagnostic::{Diagnostic, line_at};
@@ -57,7 +59,7 @@ impl<'a> File<'a> {
     fn statement(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
         let (rest, found) = require(input, "`rule`, `tier`, `exempt`, `deny` or `store`", name)?;
         let rest = spaces(rest);
-        match FILE_WORDS.into_iter().find(|word| word.eq_ignore_ascii_case(found)) {
+        match among(&FILE_WORDS, found) {
             Some("rule") => self.rule(rest, faults),
             Some("store") => self.store(rest, faults),
             Some("tier") => {

@@ -82,8 +82,9 @@ pub(super) fn unlimited_among_limits(at: &str) -> Fault<'_> {
     Fault::new(at, "`unlimited` cannot stand with other limits").help("remove it, or the limits")
 }
 
-pub(super) fn option_words() -> impl Iterator<Item = &'static str> {
-    spellings(WORDS)
+/// Whether `word` can follow a limit's rate, as `fixed` and `burst` can.
+pub(super) fn is_option(word: &str) -> bool {
+    meaning(WORDS, word).is_some()
 }
 
 fn limit(input: &str) -> Parsed<'_, Entry<'_>> {
@@ -210,7 +211,7 @@ fn unknown_word(found: &str) -> Fault<'_> {
         return Fault::new(found, "a target belongs to an adaptive limit")
             .help("write `adaptive LOW..HIGH` right before it");
     }
-    let fault = Fault::unknown("word", found, option_words().chain(["target"]));
+    let fault = Fault::unknown("word", found, spellings(WORDS).chain(["target"]));
     if found.eq_ignore_ascii_case("nodelay") {
         return fault.help("leave it out: a request is delayed only if its caller waits");
     }

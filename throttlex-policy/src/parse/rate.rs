@@ -5,6 +5,7 @@ use std::time::Duration;
 use throttlex_core::Period;
 
 use super::duration::{is_unit, minute_or_month, period};
+use super::limit::is_option;
 use super::number::{Amount, digits, leading_count};
 use super::token::{
     Parsed, Spanned, at_statement_end, between, expected, meaning, require, spaces, spanned, spellings, word,
@@ -81,11 +82,7 @@ fn no_divisor<'a>(count: &'a str, next: &'a str) -> Fault<'a> {
         (Some((_, unit)), _) | (_, Ok((_, unit))) if is_unit(unit) => {
             expected(next, "`/` or `per`").help(write(&format!("/{}", unit.to_lowercase())))
         }
-        (_, Ok((_, found)))
-            if super::limit::option_words().any(|option| option.eq_ignore_ascii_case(found)) =>
-        {
-            no_period()
-        }
+        (_, Ok((_, found))) if is_option(found) => no_period(),
         (_, Ok((_, found))) if found.eq_ignore_ascii_case("tpm") => {
             Fault::unknown("word", found, []).help(write("/min cost tokens"))
         }

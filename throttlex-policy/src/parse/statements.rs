@@ -1,6 +1,8 @@
 //! Runs of statements, and finding the next one after a mistake.
 
-use super::token::{Parsed, at_statement_end, blank, comment, expected, is_line_end, is_name_part, spaces};
+use super::token::{
+    Parsed, among, at_statement_end, between, blank, comment, expected, is_line_end, is_name_part, spaces,
+};
 use crate::fault::Faults;
 
 /// Reads statements up to a `}` or the end of the text, and returns what is left from there.
@@ -76,8 +78,7 @@ fn skip(mut input: &str) -> &str {
             _ if is_name_part(first) => rest = rest.trim_start_matches(is_name_part),
             _ => {}
         }
-        let token = &input[..input.len() - rest.len()];
-        goes_on = [",", "and", "or"].iter().any(|joiner| joiner.eq_ignore_ascii_case(token));
+        goes_on = among(&[",", "and", "or"], between(input, rest)).is_some();
         input = rest;
     }
 }

@@ -70,13 +70,17 @@ pub(super) fn word(input: &str) -> Parsed<'_, &str> {
 /// A word that is one of `choices`, in any letter case.
 pub(super) fn word_in<'a>(input: &'a str, choices: &[&str]) -> Option<&'a str> {
     let (rest, found) = word(input).ok()?;
-    choices.iter().any(|choice| choice.eq_ignore_ascii_case(found)).then_some(rest)
+    among(choices, found).map(|_| rest)
+}
+
+/// The one of `choices` that `word` is, in any letter case.
+pub(super) fn among<'c>(choices: &[&'c str], word: &str) -> Option<&'c str> {
+    choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(word))
 }
 
 /// What `word` means in a table of spellings, in any letter case.
 pub(super) fn meaning<T: Copy>(table: &[(&[&str], T)], word: &str) -> Option<T> {
-    let spelled = |spellings: &[&str]| spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(word));
-    table.iter().find(|(spellings, _)| spelled(spellings)).map(|(_, meaning)| *meaning)
+    table.iter().find_map(|(spellings, meaning)| among(spellings, word).map(|_| *meaning))
 }
 
 pub(super) fn spellings<T>(table: &'static [(&[&str], T)]) -> impl Iterator<Item = &'static str> {
