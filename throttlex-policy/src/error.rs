@@ -1,9 +1,8 @@
 //! The error for bad configuration.
 
-use std::convert::Infallible;
 use std::fmt;
 
-use throttlex_core::{BreakerError, LimitError};
+use throttlex_core::BreakerError;
 
 use crate::diagnostic::Diagnostic;
 
@@ -49,20 +48,8 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-impl From<LimitError> for Error {
-    fn from(error: LimitError) -> Self {
-        Self::new(error.to_string())
-    }
-}
-
 impl From<BreakerError> for Error {
     fn from(error: BreakerError) -> Self {
         Self::new(error.to_string())
-    }
-}
-
-impl From<Infallible> for Error {
-    fn from(never: Infallible) -> Self {
-        match never {}
     }
 }
