@@ -128,9 +128,15 @@ impl Evaluator {
         self.plans[rule].key.key(&Facts::new(request, &self.derived), &mut None)
     }
 
-    /// The attribute that [`key`](Self::key) would find missing, and panics as that does.
+    /// What that [`key`](Self::key) lacks, as in [`Match::missing`].
+    ///
+    /// # Panics
+    ///
+    /// If the policy has no rule at that position.
     pub fn missing(&self, rule: usize, request: &Request<'_>) -> Option<Name> {
-        self.apply(rule, &Facts::new(request, &self.derived)).0.missing
+        let mut missing = None;
+        self.plans[rule].key.key(&Facts::new(request, &self.derived), &mut missing);
+        missing
     }
 
     /// The first `exempt` or `deny` line that holds.

@@ -81,6 +81,11 @@ fn typed_values_mean_what_their_text_does() {
             && holds("a == false", false)
     );
     assert!(!holds("a > 0 or a <= 0", f64::NAN));
+
+    let values = [Value::from(7), "+007".into(), "7.5".into(), mapped.into(), "::ffff:a00:1".into()];
+    let plain = Some(mapped.to_canonical());
+    assert_eq!(values.each_ref().map(Value::as_integer), [Some(7), Some(7), None, None, None]);
+    assert_eq!(values.each_ref().map(Value::as_address), [None, None, None, plain, plain]);
 }
 
 #[test]
