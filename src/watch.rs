@@ -67,11 +67,12 @@ impl PolicyLimiter {
     ///
     /// It follows writes in place, saves by rename, and swapped symbolic links such as a Kubernetes
     /// ConfigMap's. A change takes effect once the file has been still for half a second and, on Linux, its
-    /// writer has closed it. A file that is missing, empty, unfinished or wrong keeps the old policy and
-    /// raises [`Event::ReloadFailed`]. The hook is called on the watcher's own thread.
+    /// writer has closed it. A file that is missing, empty, cut off inside a block or otherwise wrong keeps
+    /// the old policy and raises [`Event::ReloadFailed`]. The hook is called on the watcher's own thread.
     ///
-    /// A writer that dies between two statements leaves a valid, shorter policy. To rule that out, write
-    /// another file and rename it.
+    /// **Replace the file by rename.** A file that is cut off outside a block can be a valid, shorter policy.
+    /// It is loaded if the writer dies there, or pauses there with the file closed (outside Linux, open or
+    /// closed).
     ///
     /// # Errors
     ///

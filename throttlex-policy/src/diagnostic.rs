@@ -10,8 +10,8 @@ const CONTEXT: usize = 100;
 
 /// One mistake or warning: its cause, its place and, where there is one, a suggestion.
 ///
-/// `Display` draws the line with the text underlined. Control characters are shown as escapes, there and
-/// in [`message`](Self::message) and [`help`](Self::help), so all three are safe to print.
+/// `Display` draws the line with the text underlined. Control characters other than tabs are shown as
+/// escapes, there and in [`message`](Self::message) and [`help`](Self::help), so all three are safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     message: String,
