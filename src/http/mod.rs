@@ -40,5 +40,6 @@ pub use client::{Client, ClientLayer};
 pub use fields::Fields;
 pub use head::Head;
 pub use layer::RateLimitLayer;
+pub use path::normalized as normalized_path;
 pub use proxies::TrustedProxies;
 pub use service::{RateLimit, ResponseFuture};

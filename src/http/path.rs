@@ -12,8 +12,16 @@ pub(super) fn is_plain(raw: &str) -> bool {
     })
 }
 
-/// As a file server reads it: decoded first, and then with no empty or dot segments.
-pub(super) fn normalized(raw: &str) -> Cow<'_, str> {
+/// A URI's path as a file server reads it: percent-decoded first, and then with no empty or dot segments.
+///
+/// This is what [`Head::path`](super::Head::path) gives, for tools that have only the text of a request, such as a
+/// line of an access log. `raw` is `*` or starts with `/`, and has no query. A backslash counts as a slash, a
+/// trailing slash stays, `..` stops at the root, and escapes that are not UTF-8 become U+FFFD.
+///
+/// ```
+/// assert_eq!(throttlex::http::normalized_path("//static/../%6cogin"), "/login");
+/// ```
+pub fn normalized(raw: &str) -> Cow<'_, str> {
     if is_plain(raw) {
         return raw.into();
     }

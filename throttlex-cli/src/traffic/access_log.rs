@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use memchr::{memchr, memchr2, memrchr};
-use percent_encoding::percent_decode;
+use throttlex::http::normalized_path;
 
 use super::fields::Fields;
 use super::lines::Cause;
@@ -114,25 +114,13 @@ fn request_line(request: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((method, target))
 }
 
-/// A path as a server and the HTTP middleware read it: decoded, and with no empty or dot segments. Scanners ask
-/// for `//login` and `/%6cogin`, and a rule for `/login` counts those too.
-fn served(path: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
-    let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | b'\\'] | [b'/', b'/' | b'.']);
-    if !path.starts_with(b"/") || !path.windows(2).any(is_odd) {
-        return path;
+/// A path as the HTTP middleware reads it. Scanners ask for `//login` and `/%6cogin`, and a rule for `/login`
+/// counts those too. A target that is no path, or is not text, stays as it is.
+fn served(target: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+    match str::from_utf8(&target).ok().filter(|text| text.starts_with('/')).map(normalized_path) {
+        Some(Cow::Owned(path)) => path.into_bytes().into(),
+        _ => target,
     }
-    let mut served = String::new();
-    for segment in percent_decode(&path).decode_utf8_lossy().split(['/', '\\']) {
-        if !served.ends_with('/') {
-            served.push('/');
-        }
-        match segment {
-            "." => {}
-            ".." => served.truncate(served[..served.len() - 1].rfind('/').map_or(1, |parent| parent + 1)),
-            name => served.push_str(name),
-        }
-    }
-    served.into_bytes().into()
 }
 
 fn word(text: &[u8]) -> (&[u8], &[u8]) {
@@ -203,16 +191,9 @@ mod tests {
     }
 
     #[test]
-    fn a_path_has_one_spelling() {
-        for (raw, path) in [
-            ("//a///b", "/a/b"),
-            ("/a/./b/../c/", "/a/c/"),
-            ("/a/b/..", "/a/"),
-            ("/../../.env", "/.env"),
-            ("/%6cogin/%2e%2E/caf%C3%A9", "/café"),
-            ("/%2561%ff%", "/%61\u{fffd}%"),
-            ("*", "*"),
-        ] {
+    fn only_a_path_is_normalized() {
+        for (raw, path) in [("/a", "/a"), ("//a/../%6cogin", "/login"), ("*", "*"), ("h%41:443", "h%41:443")]
+        {
             assert_eq!(served(raw.as_bytes().into()), path.as_bytes(), "{raw}");
         }
     }
