@@ -91,11 +91,11 @@ fn verdict(live: &Live, request: &Request<'_>, applying: &[&Rule]) -> Result<Str
     Ok(format!("a request now would be {verdict}{}", if unseen.is_empty() { "" } else { &proviso }))
 }
 
-/// The library's words, with the wait written as the bans and usage above it are.
+/// Such as `limited (rule api: 2/min sliding); retry after 58s`, with the wait written as the usage above it is.
 fn denial(denied: &Denied) -> String {
-    let text = denied.to_string();
-    match text.rsplit_once("; retry after ").zip(denied.retry_after()) {
-        Some(((cause, _), wait)) => format!("{cause}; retry after {}", span(wait)),
-        None => text,
-    }
+    let exceeded = denied.limits().iter().find(|limit| limit.is_deciding() && limit.exceeded());
+    let limit = exceeded.map(|status| format!(": {}", status.limit())).unwrap_or_default();
+    let rule = denied.rule().map(|rule| format!(" (rule {rule}{limit})")).unwrap_or_default();
+    let wait = denied.retry_after().map(|wait| format!("; retry after {}", span(wait))).unwrap_or_default();
+    format!("{}{rule}{wait}", denied.reason().as_str())
 }

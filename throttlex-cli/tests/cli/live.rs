@@ -44,7 +44,9 @@ fn explain_shows_usage_and_writes_nothing() {
     let changes = || shop.redis.info::<u64>("rdb_changes_since_last_save").unwrap();
     let before = changes();
     shop.run("explain p user=alice").succeeds().prints("2 used, 1 left").prints("would be admitted\n");
-    shop.run("explain p user=alice --cost 2").succeeds().prints("would be denied: rate limit exceeded");
+    shop.run("explain p user=alice --cost 2")
+        .succeeds()
+        .prints("would be denied: limited (rule api: 3/day sliding); retry after 2");
     shop.run("explain p user=bob path=/ ip=::1")
         .succeeds()
         .prints("0 used, 3 left\n")
@@ -75,7 +77,11 @@ fn the_program_obeys_block_unblock_and_reset() {
 fn a_wait_is_written_for_people() {
     let shop = Shop::open();
     shop.run("block p api user=al --for 5430min").succeeds();
-    let run = shop.run("explain p user=al").succeeds().prints("banned for 90h ").prints("; retry after 90h ");
+    let run = shop
+        .run("explain p user=al")
+        .succeeds()
+        .prints("banned for 90h ")
+        .prints("denied: banned (rule api); retry after 90h ");
     assert!(!run.out.contains("ms"), "{}", run.out);
 }
 
