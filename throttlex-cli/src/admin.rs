@@ -9,7 +9,6 @@ use throttlex::policy::Finding;
 use throttlex::{Policy, StoreError};
 
 use crate::args::Target;
-use crate::explain::doubts;
 use crate::key_label::key_label;
 use crate::live::{Live, Usage};
 use crate::wording::{list, span};
@@ -31,7 +30,7 @@ pub fn run(target: &Target, order: Order, out: &mut impl Write) -> Result<()> {
             list(policy.rules().iter().map(|rule| rule.name()))
         )
     })?;
-    if let Some(doubt) = doubts(&target.facts, &policy).next() {
+    if let Some(doubt) = target.facts.doubts(&policy).next() {
         bail!(doubt);
     }
     let (rule, key) = (&policy.rules()[position], evaluator.key(position, &request));

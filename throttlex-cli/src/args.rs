@@ -3,11 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, Parser};
-use throttlex::Request;
-
-use crate::functions::Functions;
 
 /// Check, explain and replay rate-limit policies, and act on live keys
 #[derive(Parser)]
@@ -103,9 +99,9 @@ pub struct Replay {
 pub struct Facts {
     /// Attributes, such as user=alice, and results of the program's functions, such as 'country(192.0.2.7)=DE'
     #[arg(value_name = "NAME=VALUE", value_parser = pair)]
-    given: Vec<(String, String)>,
+    pub given: Vec<(String, String)>,
     #[command(flatten)]
-    tables: Tables,
+    pub tables: Tables,
 }
 
 #[derive(Args)]
@@ -133,51 +129,14 @@ pub struct Deployment {
     pub prefix: Option<String>,
 }
 
-impl Facts {
-    /// An empty value is a missing attribute, as it is in traffic.
-    pub fn request(&self) -> Result<Request<'_>> {
-        let mut request = Request::new();
-        for (name, value) in self.attributes().filter(|(_, value)| !value.is_empty()) {
-            ensure!(request.get(name).is_none(), "the attribute `{name}` is given twice");
-            request.set(name, value);
-        }
-        Ok(request)
-    }
-
-    pub fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.given.iter().filter(|(name, _)| call(name).is_none()).map(|(name, value)| (&**name, &**value))
-    }
-
-    pub fn functions(&self) -> Result<Functions> {
-        let mut functions = Functions::load(&self.tables.files)?;
-        for (name, result) in &self.given {
-            if let Some((function, arguments)) = call(name) {
-                functions.define(
-                    function,
-                    arguments.split(',').map(|one| one.trim().into()).collect(),
-                    result,
-                )?;
-            }
-        }
-        Ok(functions)
-    }
-}
-
-/// The two parts of `function(arguments)`.
-fn call(text: &str) -> Option<(&str, &str)> {
-    text.strip_suffix(')')?.split_once('(')
-}
-
+/// Splits `NAME=VALUE` at the first `=`, or if the name is a call such as `f(a=b)`, at the one after that.
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let call_ends = text.find(")=").filter(|_| text.find('(') < text.find('=') && text.contains('('));
+    let (before, after) = text.split_at(text.find(['(', '=']).unwrap_or(text.len()));
+    let call_ends = text.find(")=").filter(|_| after.starts_with('('));
     let equals = call_ends.map(|at| at + 1).or_else(|| text.find('='));
     match equals.map(|at| (text[..at].trim(), &text[at + 1..])) {
         // A URL in the wrong place must not be cut up, or its password could not be kept out of messages.
-        Some((name, value))
-            if !name.is_empty() && !name.split('(').take(1).any(|name| name.contains("://")) =>
-        {
-            Ok((name.to_owned(), value.to_owned()))
-        }
+        Some((name, value)) if !name.is_empty() && !before.contains("://") => Ok((name.into(), value.into())),
         _ => Err("expected a name, `=` and a value"),
     }
 }

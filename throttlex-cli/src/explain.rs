@@ -1,23 +1,22 @@
 //! `throttlex explain`.
 
 use std::io::Write;
-use std::net::IpAddr;
 
 use anyhow::Result;
 use throttlex::policy::{Finding, Flow, Rule};
 use throttlex::{Denied, KeyBytes, Policy, Request};
 
-use crate::args::{Explain, Facts};
+use crate::args::Explain;
 use crate::console::warn;
 use crate::key_label::key_label;
 use crate::live::Live;
-use crate::replay::Needs;
+use crate::needs::Needs;
 use crate::wording::{list, span};
 
 pub fn run(args: &Explain, out: &mut impl Write) -> Result<()> {
     let policy = Policy::from_file(&args.file)?;
     let (request, functions) = (args.facts.request()?.cost(args.cost), args.facts.functions()?);
-    doubts(&args.facts, &policy).for_each(warn);
+    args.facts.doubts(&policy).for_each(warn);
     let explanation = functions.evaluator(&policy)?.explain(&request);
     functions.require_answers()?;
     let live = args.deployment.name.as_ref().map(|_| Live::connect(&args.deployment, &policy, &functions));
@@ -64,19 +63,6 @@ pub fn run(args: &Explain, out: &mut impl Write) -> Result<()> {
         None => {}
     }
     Ok(out.write_all(&text)?)
-}
-
-/// What looks like a slip among the attributes.
-pub fn doubts<'a>(facts: &'a Facts, policy: &'a Policy) -> impl Iterator<Item = String> + 'a {
-    facts.attributes().filter_map(|(name, value)| {
-        let range = value.split_once('/').filter(|(_, bits)| bits.parse::<u8>().is_ok());
-        if policy.attributes().all(|known| known != name) {
-            Some(format!("the policy reads no attribute `{name}` (it reads: {})", list(policy.attributes())))
-        } else {
-            let (address, _) = range.filter(|(address, _)| address.parse::<IpAddr>().is_ok())?;
-            Some(format!("{value} is a range, and a request has one address, such as {name}={address}"))
-        }
-    })
 }
 
 fn verdict(live: &Live, request: &Request<'_>, applying: &[&Rule]) -> Result<String> {

@@ -12,13 +12,14 @@ use indicatif::{ProgressBar, ProgressDrawTarget};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use super::player::{Needs, Player};
+use super::player::Player;
 use super::report::Report;
 use super::score::{Difference, Score};
 use super::{decision_line, page, terminal};
 use crate::args::Replay;
 use crate::console::{Output, warn};
 use crate::functions::Functions;
+use crate::needs::Needs;
 use crate::progress;
 use crate::traffic::{Census, Entry, Recording};
 use crate::wording::{counted, list, number};

@@ -16,4 +16,3 @@ mod terminal;
 mod timeline;
 
 pub use command::run;
-pub use player::Needs;

@@ -7,13 +7,12 @@ use std::sync::mpsc::{self, Receiver};
 use anyhow::{Result, bail};
 use throttlex::policy::{Evaluator, Flow, Rule};
 use throttlex::store::Micros;
-use throttlex::{
-    Algorithm, Allowed, Denied, Event, KeyBytes, MemoryStore, Permit, Policy, PolicyLimiter, Request,
-};
+use throttlex::{Allowed, Denied, Event, KeyBytes, MemoryStore, Permit, Policy, PolicyLimiter, Request};
 
 use super::clock::ReplayClock;
 use super::namespace::Namespace;
 use crate::functions::Functions;
+use crate::needs::Needs;
 use crate::traffic::Entry;
 use crate::wording;
 
@@ -35,15 +34,6 @@ pub struct Player {
     shadow_denials: Receiver<&'static str>,
     /// The rules that applied to the latest request.
     applied: Vec<Applied>,
-}
-
-/// What a rule does with permits.
-#[derive(Clone, Copy, Default)]
-pub struct Needs {
-    /// It counts them.
-    pub slots: bool,
-    /// It learns from how they end.
-    pub outcomes: bool,
 }
 
 /// What became of a request.
@@ -147,16 +137,6 @@ impl Player {
         let allowed = Allowed::clone(&permit);
         self.held.insert((entry.time + duration, entry.line), (Box::new(permit), entry.failed == Some(true)));
         Ok(allowed)
-    }
-}
-
-impl Needs {
-    pub fn of(rule: &Rule) -> Self {
-        let limits = || rule.lists().flat_map(|limits| limits.iter());
-        Self {
-            slots: limits().any(|limit| limit.algorithm == Algorithm::Concurrent),
-            outcomes: rule.terms().breaker.is_some() || limits().any(|limit| limit.adaptive.is_some()),
-        }
     }
 }
 
