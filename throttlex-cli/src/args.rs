@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser};
@@ -127,6 +127,13 @@ pub struct Deployment {
     /// The prefix of the keys in Redis, if the program sets one
     #[arg(long, requires = "urls")]
     pub prefix: Option<String>,
+}
+
+impl Replay {
+    /// `None` stands for standard input.
+    pub fn traffic_file(&self) -> Option<&Path> {
+        (self.traffic != Path::new("-")).then_some(&self.traffic)
+    }
 }
 
 /// Splits `NAME=VALUE` at the first `=`, or if the name is a call such as `f(a=b)`, at the one after that.

@@ -130,7 +130,7 @@ fn check_destination(html: &Path, args: &Replay) -> Result<()> {
     ensure!(!html.is_dir(), "it is a folder");
     ensure!(std::path::absolute(html)?.parent().is_some_and(Path::is_dir), "its folder does not exist");
     let Ok(existing) = html.canonicalize() else { return Ok(()) };
-    let traffic = if args.traffic == Path::new("-") { Path::new("/dev/stdin") } else { &args.traffic };
+    let traffic = args.traffic_file().unwrap_or(Path::new("/dev/stdin"));
     let tables = args.tables.files.iter().map(|(_, file)| Path::new(file));
     let mut inputs = [&args.file, traffic].into_iter().chain(args.against.as_deref()).chain(tables);
     ensure!(!inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)), "it is an input");

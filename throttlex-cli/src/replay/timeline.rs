@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use throttlex::store::Micros;
 
+use crate::traffic::SECOND;
 use crate::wording::{moment, span};
 
-const SECOND: Micros = 1_000_000;
-const HOUR: Micros = 3_600 * SECOND;
+const MINUTE: Micros = 60 * SECOND;
+const HOUR: Micros = 60 * MINUTE;
 const DAY: Micros = 24 * HOUR;
 
 /// Equal steps that start at round times.
@@ -39,8 +40,7 @@ impl Axis {
         let sixtieths = |unit| [1, 2, 5, 10, 15, 30].map(|count| count * unit);
         let days =
             [1, 2, 7].into_iter().chain((0..12).map(|doublings| 14 << doublings)).map(|days| days * DAY);
-        let steps =
-            [SECOND / 100, SECOND / 10].into_iter().chain(sixtieths(SECOND)).chain(sixtieths(60 * SECOND));
+        let steps = [SECOND / 100, SECOND / 10].into_iter().chain(sixtieths(SECOND)).chain(sixtieths(MINUTE));
         let steps = steps.chain([1, 2, 3, 6, 12].map(|hours| hours * HOUR)).chain(days);
         let axis = |step| Self {
             start: first - first % step,
@@ -54,7 +54,7 @@ impl Axis {
     pub fn label(&self, index: usize) -> String {
         let pattern = match self.step {
             DAY.. => "%Y-%m-%d",
-            60_000_000.. => "%Y-%m-%d %H:%M",
+            MINUTE.. => "%Y-%m-%d %H:%M",
             SECOND.. => "%H:%M:%S",
             _ => "%H:%M:%S%.3f",
         };

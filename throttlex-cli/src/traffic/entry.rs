@@ -3,7 +3,7 @@
 use throttlex::Request;
 use throttlex::store::Micros;
 
-use super::fields::{DURATION, FAILED, Fields, OWN, STATUS, TIME};
+use super::fields::{DURATION, FAILED, Field, Fields, STATUS, TIME};
 use super::lines::Cause;
 use super::time::{Times, duration};
 use crate::wording::excerpt;
@@ -22,16 +22,17 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub(super) fn new(line: u64, fields: &'a Fields, times: &mut Times) -> Result<Self, Cause> {
-        let time = times.read(fields.text(TIME)?)?;
-        let duration = Some(fields.text(DURATION)?).filter(|text| !matches!(*text, "" | "-")).map(duration);
-        let status = fields.text(STATUS).ok().and_then(|status| status.trim().parse::<f64>().ok());
-        let failed = match fields.text(FAILED)?.trim() {
+        let time = times.read(fields.0[TIME].text()?)?;
+        let duration =
+            Some(fields.0[DURATION].text()?).filter(|text| !matches!(*text, "" | "-")).map(duration);
+        let status = fields.0[STATUS].text().ok().and_then(|status| status.trim().parse::<f64>().ok());
+        let failed = match fields.0[FAILED].text()?.trim() {
             "" => status.map(|status| status >= 500.0),
             text if text.eq_ignore_ascii_case("true") || text == "1" => Some(true),
             text if text.eq_ignore_ascii_case("false") || text == "0" => Some(false),
             text => return Err(format!("`failed` is `{}`, not true or false", excerpt(text))),
         };
-        let values = (OWN.len()..fields.0.len()).map(|index| fields.text(index)).collect::<Result<_, _>>()?;
+        let values = fields.attributes().iter().map(Field::text).collect::<Result<_, _>>()?;
         Ok(Self { time, line, duration: duration.transpose()?, failed, values })
     }
 

@@ -1,43 +1,80 @@
 //! The fields that a replay wants from each line, and their values on the line at hand.
 
+use anyhow::{Result, ensure};
+
 use super::lines::Cause;
-use crate::wording::{NOT_UTF_8, excerpt};
+use crate::wording::{NOT_UTF_8, excerpt, list};
 
 /// The fields that a replay reads for itself. The policies' attributes follow them.
-pub const OWN: [&str; 4] = ["time", "duration", "failed", "status"];
+const OWN: [&str; 4] = ["time", "duration", "failed", "status"];
 pub const TIME: usize = 0;
 pub const DURATION: usize = 1;
 pub const FAILED: usize = 2;
 pub const STATUS: usize = 3;
 
+/// The replay's own fields, at the indices above, and then one for each attribute.
 pub struct Fields(pub Vec<Field>);
 
 pub struct Field {
+    /// Its name in the policy and on the command line.
+    pub name: String,
     /// Its name in the traffic.
     pub source: String,
-    /// Empty if it is missing.
-    pub value: Vec<u8>,
-    /// Whether any line has had a place for it.
-    pub exists: bool,
     /// Whether its value comes from the command line, whatever the traffic says.
     pub is_constant: bool,
+    /// Whether any line has had a place for it.
+    pub exists: bool,
+    /// Whether the traffic must have it, as it must an attribute and a field that was renamed.
+    is_required: bool,
+    /// Empty if it is missing.
+    value: Vec<u8>,
 }
 
 impl Fields {
-    /// `renamed` has the source of each name that is not its own.
-    pub fn new(attributes: &[String], renamed: &[(String, String)]) -> Self {
-        let field = |name: &str| {
-            let source =
-                renamed.iter().rfind(|(renamed, _)| renamed == name).map_or(name, |(_, source)| source);
-            Field { source: source.to_owned(), value: Vec::new(), exists: false, is_constant: false }
+    /// `renamed` has the pairs of `--field`, and `constants` those of `--set`. One that would have no effect is
+    /// refused.
+    pub fn new(
+        attributes: &[String],
+        renamed: &[(String, String)],
+        constants: &[(String, String)],
+    ) -> Result<Self> {
+        for (option, pairs) in [("--field", renamed), ("--set", constants)] {
+            for (name, _) in pairs {
+                ensure!(
+                    OWN.contains(&name.as_str()) || attributes.contains(name),
+                    "{option} names `{name}`, which the policy does not read (it reads: {})",
+                    list(attributes)
+                );
+                let mentions = renamed.iter().chain(constants).filter(|(other, _)| other == name);
+                ensure!(mentions.count() == 1, "`{name}` is given twice, by --set or --field");
+            }
+        }
+        let field = |(index, name): (usize, &str)| {
+            let [source, constant] = [renamed, constants]
+                .map(|pairs| pairs.iter().find(|(given, _)| given == name).map(|(_, text)| text.as_str()));
+            Field {
+                name: name.to_owned(),
+                source: source.unwrap_or(name).to_owned(),
+                is_constant: constant.is_some(),
+                exists: false,
+                is_required: constant.is_none() && (index >= OWN.len() || source.is_some()),
+                value: constant.unwrap_or_default().into(),
+            }
         };
-        Self(OWN.into_iter().chain(attributes.iter().map(String::as_str)).map(field).collect())
+        let names = OWN.into_iter().chain(attributes.iter().map(String::as_str));
+        let fields: Vec<_> = names.enumerate().map(field).collect();
+        ensure!(!fields[TIME].is_constant, "--set cannot give the time, which each request has for itself");
+        Ok(Self(fields))
     }
 
-    /// Gives the field at `index` one value for every line.
-    pub fn fix(&mut self, index: usize, value: &str) {
-        let field = &mut self.0[index];
-        (field.value, field.is_constant) = (value.into(), true);
+    /// The fields of the policies' attributes.
+    pub fn attributes(&self) -> &[Field] {
+        &self.0[OWN.len()..]
+    }
+
+    /// The fields that the traffic must have, and that no line so far has had a place for.
+    pub fn absent(&self) -> impl Iterator<Item = &Field> {
+        self.0.iter().filter(|field| field.is_required && !field.exists)
     }
 
     /// Which of `names` is `wanted`: the one spelled the same, or else the one that differs only in letter case
@@ -72,10 +109,12 @@ impl Fields {
         field.value.clear();
         field.value.extend_from_slice(value.unwrap_or_default());
     }
+}
 
-    pub fn text(&self, index: usize) -> Result<&str, Cause> {
-        let Field { source, value, .. } = &self.0[index];
-        str::from_utf8(value).map_err(|_| format!("`{source}` {NOT_UTF_8}"))
+impl Field {
+    /// Its value on the line at hand.
+    pub fn text(&self) -> Result<&str, Cause> {
+        str::from_utf8(&self.value).map_err(|_| format!("`{}` {NOT_UTF_8}", self.source))
     }
 }
 

@@ -1,13 +1,11 @@
 //! Telling a file's format from its first lines.
 
-use std::io;
-
 use anyhow::{Result, bail};
 
 use super::access_log::{self, AccessLog};
 use super::fields::{Fields, TIME};
 use super::json_lines;
-use super::lines::{Cause, Line, Lines, MAX_LINE};
+use super::lines::{Line, Lines, MAX_LINE, Parsed};
 use super::table::Table;
 use crate::console::warn;
 use crate::wording::{NOT_UTF_8, excerpt};
@@ -68,12 +66,7 @@ impl Format {
     }
 
     /// Fills in `fields` from the request that starts on `line`, and says whether there was one.
-    pub fn read(
-        &mut self,
-        line: &Line,
-        lines: &mut Lines,
-        fields: &mut Fields,
-    ) -> io::Result<Result<bool, Cause>> {
+    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut Fields) -> Parsed<bool> {
         let read = match self {
             Self::Table(table) => return table.read(line, lines, fields),
             Self::AccessLog(log) => line.bounded().and_then(|text| log.read(text, fields)),

@@ -8,6 +8,9 @@ pub const MAX_LINE: usize = 1 << 20;
 /// Why a line cannot be read.
 pub type Cause = String;
 
+/// What comes of reading a row. The outer error is the input's, and ends the reading. A [`Cause`] costs one line.
+pub type Parsed<T> = io::Result<Result<T, Cause>>;
+
 /// A line without its end or a byte-order mark. It stays bytes, so that a field which nobody reads may be in
 /// any encoding.
 pub struct Line {

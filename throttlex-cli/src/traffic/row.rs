@@ -3,9 +3,7 @@
 //! The `csv` crate accepts any quoting, so one stray quote swallows the requests that follow it, and it keeps
 //! the quotes of a cell that follows `, `. Here a row that is quoted wrongly costs one line, with a cause.
 
-use std::io;
-
-use super::lines::{Cause, Line, Lines, MAX_LINE};
+use super::lines::{Cause, Line, Lines, MAX_LINE, Parsed};
 
 /// What may stand between cells, the least likely to be plain text first.
 pub const SEPARATORS: [u8; 4] = [b'\t', b';', b',', b'|'];
@@ -28,7 +26,7 @@ impl Row {
         lines: &mut Lines,
         separator: u8,
         width: Option<usize>,
-    ) -> io::Result<Result<(), Cause>> {
+    ) -> Parsed<()> {
         let (mut open, mut further) =
             (first.bounded().and_then(|text| self.split(text, separator)), Vec::new());
         while open == Ok(true) && further.len() < MAX_BREAKS && self.bytes.len() <= MAX_LINE {

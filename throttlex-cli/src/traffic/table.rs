@@ -1,9 +1,7 @@
 //! CSV and TSV with a header.
 
-use std::io;
-
 use super::fields::{Fields, TIME};
-use super::lines::{Cause, Line, Lines};
+use super::lines::{Cause, Line, Lines, Parsed};
 use super::row::{Row, SEPARATORS};
 
 pub struct Table {
@@ -40,13 +38,8 @@ impl Table {
         self.columns.iter().find_map(|column| column.as_ref().err())
     }
 
-    /// Says whether the row that starts on `line` has anything in it.
-    pub fn read(
-        &mut self,
-        line: &Line,
-        lines: &mut Lines,
-        fields: &mut Fields,
-    ) -> io::Result<Result<bool, Cause>> {
+    /// Fills in `fields` from the row that starts on `line`, and says whether it had anything in it.
+    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut Fields) -> Parsed<bool> {
         Ok(self.row.read(line, lines, self.separator, Some(self.names.len()))?.map(|()| {
             let filled = !self.row.is_blank();
             for (index, column) in self.columns.iter().enumerate().filter(|_| filled) {

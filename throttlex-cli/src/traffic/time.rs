@@ -10,7 +10,7 @@ use throttlex::store::Micros;
 use super::lines::Cause;
 use crate::wording::excerpt;
 
-const SECOND: Micros = 1_000_000;
+pub const SECOND: Micros = 1_000_000;
 /// The year 2100. It keeps every time exact in Redis, and tells milliseconds from seconds.
 const END: Micros = 4_102_444_800 * SECOND;
 const LONGEST: f64 = 36_525.0 * 86_400.0;

@@ -165,6 +165,7 @@ fn a_constant_stands_in_for_a_field() {
         ("--set time=1", "cannot give the time"),
         ("--set plan=a --set plan=b", "given twice"),
         ("--set plan=a --field plan=user", "given twice"),
+        ("--field plan=ip --field plan=user", "given twice"),
     ] {
         desk.run(&format!("replay p t {options}")).fails(1, cause);
     }
