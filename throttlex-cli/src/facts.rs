@@ -29,11 +29,8 @@ impl Facts {
         let mut functions = Functions::load(&self.tables.files)?;
         for (name, result) in &self.given {
             if let Some((function, arguments)) = call(name) {
-                functions.define(
-                    function,
-                    arguments.split(',').map(|one| one.trim().into()).collect(),
-                    result,
-                )?;
+                let arguments = arguments.trim().split_terminator(',').map(|one| one.trim().into());
+                functions.define(function, arguments.collect(), result)?;
             }
         }
         Ok(functions)

@@ -51,7 +51,9 @@ impl Functions {
     /// Fails if a call went unanswered, as whatever was worked out from it may be wrong.
     pub fn require_answers(&self) -> Result<()> {
         match self.unanswered() {
-            Some(call) => bail!("only the program knows {call}: give its result as '{call}=VALUE'"),
+            Some(call) => bail!(
+                "only the program knows {call}: give its result as '{call}=VALUE', or in a table with --function"
+            ),
             None => Ok(()),
         }
     }
@@ -83,21 +85,40 @@ impl Functions {
     }
 
     fn read(&mut self, name: &str, file: &str) -> Result<()> {
-        let (mut lines, mut row) = (Lines::new(BufReader::new(File::open(file)?)), Row::default());
-        let mut separator = None;
-        while let Some(line) = lines.next_filled()? {
-            let found = || SEPARATORS.into_iter().find(|separator| line.text.contains(separator));
-            let separator = *separator.get_or_insert_with(|| found().unwrap_or(b','));
-            let at = || format!("line {}", line.number);
-            row.read(&line, &mut lines, separator, None)?.map_err(|cause| anyhow!(cause)).with_context(at)?;
-            let cells: Result<Vec<_>, _> = row.cells().map(|cell| String::from_utf8(cell.into())).collect();
-            let mut arguments = cells.map_err(|_| anyhow!("{} {NOT_UTF_8}", at()))?;
+        let rows = rows(file)?;
+        // Spreadsheets can end every row with empty cells, which are not results.
+        let filled = rows.iter().filter_map(|(_, cells)| cells.iter().rposition(|cell| !cell.is_empty()));
+        let width = filled.max().context("it has no rows")?.max(1) + 1;
+        for (line, mut arguments) in rows {
+            arguments.truncate(width);
             let result = arguments.pop().unwrap_or_default();
-            self.define(name, arguments, &result).with_context(at)?;
+            self.define(name, arguments, &result).with_context(|| format!("line {line}"))?;
         }
-        ensure!(self.has(name), "it has no rows");
         Ok(())
     }
+}
+
+/// The rows of a file that are not blank, each with the number of its line.
+fn rows(file: &str) -> Result<Vec<(u64, Vec<String>)>> {
+    let (mut lines, mut row) = (Lines::new(BufReader::new(File::open(file)?)), Row::default());
+    let (mut separator, mut rows) = (None, Vec::new());
+    while let Some(line) = lines.next_filled()? {
+        let separator = *separator.get_or_insert_with(|| separator_of(&line.text));
+        let at = || format!("line {}", line.number);
+        row.read(&line, &mut lines, separator, None)?.map_err(|cause| anyhow!(cause)).with_context(at)?;
+        if !row.is_blank() {
+            let cells: Result<Vec<_>, _> = row.cells().map(|cell| String::from_utf8(cell.into())).collect();
+            rows.push((line.number, cells.map_err(|_| anyhow!("{} {NOT_UTF_8}", at()))?));
+        }
+    }
+    Ok(rows)
+}
+
+/// The first of the separators that `line` has outside quotes, or else a comma.
+fn separator_of(line: &[u8]) -> u8 {
+    let has =
+        |separator: &u8| line.split(|byte| *byte == b'"').step_by(2).any(|bare| bare.contains(separator));
+    SEPARATORS.into_iter().find(has).unwrap_or(b',')
 }
 
 fn spelled(name: &str, arguments: &[String]) -> String {

@@ -37,6 +37,27 @@ fn a_function_is_never_guessed() {
 }
 
 #[test]
+fn a_function_may_have_no_arguments() {
+    let desk = Desk::new("rule a { per region(); limit 1/s }", "eu\n");
+    desk.run("explain p").fails(1, "'region()=VALUE'");
+    desk.run("explain p region()=us").succeeds().prints("key us");
+    desk.run("explain p --function region=t").succeeds().prints("key eu");
+}
+
+#[test]
+fn a_table_is_read_as_spreadsheets_save_it() {
+    for (table, key) in [
+        ("\"x;y\",bot\n", "key bot"),
+        ("z,\"a;b\"\nx;y,bot\n", "key bot"),
+        ("z,,\n,,\nx;y,bot,\n", "key bot"),
+        ("\"x;y\",\n", "key (no kind(agent))"),
+    ] {
+        let desk = Desk::new("rule a { per kind(agent); limit 1/s }", table);
+        desk.run("explain p agent=x;y --function kind=t").succeeds().prints(key);
+    }
+}
+
+#[test]
 fn what_a_key_lacks_is_said_once() {
     let policy = "rule a { per user or ip; limit 1/s }\nrule b { limit 1/s cost n }\nrule c { per org, user; limit 1/s }";
     let wanted = "rule a applies: 1/s sliding; key (no user or ip), which all such requests share\n\
