@@ -1,10 +1,10 @@
 //! Times and durations in traffic.
 
+use jiff::Timestamp;
 use jiff::civil::DateTime;
-use jiff::fmt::strtime;
+use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
-use jiff::{Timestamp, civil};
 use throttlex::store::Micros;
 
 use super::lines::Cause;
@@ -13,7 +13,23 @@ use crate::wording::excerpt;
 pub const SECOND: Micros = 1_000_000;
 /// The year 2100. It keeps every time exact in Redis, and tells milliseconds from seconds.
 const END: Micros = 4_102_444_800 * SECOND;
+/// The longest duration, in seconds: 100 years.
 const LONGEST: f64 = 36_525.0 * 86_400.0;
+const ACCESS_LOG: &str = "%d/%b/%Y:%H:%M:%S%.f %z";
+/// The ways to write a date that have only one reading, each up to the time of day.
+const DATES: [&str; 8] = [
+    "%Y-%m-%d ",
+    "%Y/%m/%d ",
+    "%d.%m.%Y ",
+    "%d %b %Y ",
+    "%a, %d %b %Y ",
+    "%b %d, %Y ",
+    "%b %d, %Y @ ",
+    "%d/%b/%Y:",
+];
+
+/// A date and time as written, with its offset if it has one.
+type Written = (DateTime, Option<Offset>);
 
 /// Reads times. It remembers the last, which most lines of a busy log repeat.
 pub struct Times {
@@ -27,7 +43,7 @@ impl Times {
         Self { utc, last: None }
     }
 
-    /// Epoch seconds, RFC 3339, or the time of an access log. What is finer than a microsecond is cut off.
+    /// Epoch seconds, or a date and a time of day. What is finer than a microsecond is cut off.
     pub fn read(&mut self, text: &str) -> Result<Micros, Cause> {
         match &self.last {
             Some((last, time)) if last == text => Ok(*time),
@@ -51,24 +67,18 @@ impl Times {
                 .then_some(time)
                 .ok_or("is past the year 2099: write seconds, not milliseconds");
         }
-        let time = match text.as_bytes() {
-            [_, _, b'/', ..] => {
-                strtime::parse("%d/%b/%Y:%H:%M:%S%.f %z", text).and_then(|at| at.to_timestamp()).ok()
+        let logged =
+            matches!(text.as_bytes(), [_, _, b'/', ..]).then(|| Timestamp::strptime(ACCESS_LOG, text));
+        let time = match logged {
+            Some(Ok(time)) => Some(time),
+            _ => {
+                let (time, offset) = dated(text)?;
+                let offset = offset.or(self.utc.then_some(Offset::UTC));
+                offset.ok_or("has no offset: add one, or pass --utc")?.to_timestamp(time).ok()
             }
-            _ => self.rfc_3339(text)?,
         };
-        let time =
-            time.ok_or("is neither epoch seconds (1767225600.25) nor RFC 3339 (2026-01-01T00:00:00Z)")?;
-        let time = Micros::try_from(time.as_microsecond()).ok().filter(|time| *time < END);
-        time.ok_or("is outside the years 1970 to 2099")
-    }
-
-    fn rfc_3339(&self, text: &str) -> Result<Option<Timestamp>, &'static str> {
-        let Ok(pieces) = Pieces::parse(text) else { return Ok(None) };
-        let Some(clock): Option<civil::Time> = pieces.time() else { return Ok(None) };
-        let offset = pieces.to_numeric_offset().or(self.utc.then_some(Offset::UTC));
-        let offset = offset.ok_or("has no offset: add one, or pass --utc")?;
-        Ok(offset.to_timestamp(DateTime::from_parts(pieces.date(), clock)).ok())
+        let time = time.and_then(|time| Micros::try_from(time.as_microsecond()).ok());
+        time.filter(|time| *time < END).ok_or("is outside the years 1970 to 2099")
     }
 }
 
@@ -87,6 +97,42 @@ pub fn duration(text: &str) -> Result<Micros, Cause> {
     })
 }
 
+fn dated(text: &str) -> Result<Written, &'static str> {
+    if let Some(written) = rfc_3339(text) {
+        return Ok(written);
+    }
+    if let [b'0'..=b'9', b'/', b'0'..=b'9', ..] | [b'0'..=b'9', b'0'..=b'9', b'/', b'0'..=b'9', ..] =
+        text.as_bytes()
+    {
+        return Err("could have the day or the month first: write the year first (2026-01-31 09:00:00)");
+    }
+    let written = DATES.iter().find_map(|pattern| with_date(pattern, text));
+    written.ok_or("is neither epoch seconds (1767225600.25) nor a date and time (2026-01-01T00:00:00Z)")
+}
+
+fn rfc_3339(text: &str) -> Option<Written> {
+    let pieces = Pieces::parse(text).ok()?;
+    Some((pieces.date().to_datetime(pieces.time()?), pieces.to_numeric_offset()))
+}
+
+/// A date by `pattern`, a time of day on the 24-hour clock, and perhaps an offset.
+fn with_date(pattern: &str, text: &str) -> Option<Written> {
+    let (date, rest) = prefix(pattern, text)?;
+    let (clock, rest) = prefix("%H:%M:%S%.f", rest).or_else(|| prefix("%H:%M", rest))?;
+    let offset = match rest.trim_start() {
+        "" => None,
+        "Z" | "UTC" | "GMT" | "+0000 UTC" => Some(Offset::UTC),
+        zone => Some(strtime::parse("%z", zone).or_else(|_| strtime::parse("%:z", zone)).ok()?.offset()?),
+    };
+    Some((date.to_date().ok()?.to_datetime(clock.to_time().ok()?), offset))
+}
+
+/// What `pattern` reads at the start of `text`, and the rest.
+fn prefix<'a>(pattern: &str, text: &'a str) -> Option<(BrokenDownTime, &'a str)> {
+    let (read, length) = BrokenDownTime::parse_prefix(pattern, text).ok()?;
+    Some((read, text.get(length..)?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -102,8 +148,30 @@ mod tests {
             ("2026-01-01t05:30:00.123456789+05:30", 123_456),
             ("2025-12-31 19:00:01-0500", SECOND),
             ("01/Jan/2026:01:00:02 +0100", 2 * SECOND),
+            ("2026-01-01 00:00:00.25 UTC", 250_000),
+            ("2026-01-01 00:00:00.25 +0000 UTC", 250_000),
+            ("2026-01-01 01:00:03 +0100", 3 * SECOND),
+            ("2025/12/31 19:00:04 -05:00", 4 * SECOND),
+            ("Thu, 01 Jan 2026 00:00:05 GMT", 5 * SECOND),
         ] {
             assert_eq!(Times::new(false).read(text), Ok(1_767_225_600 * SECOND + micros), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_date_with_one_reading_needs_only_its_offset() {
+        for text in [
+            "2026-01-02 09:05:00",
+            "2026-01-02 9:05",
+            "2026/1/2 9:05:00",
+            "02.01.2026 09:05",
+            "2 Jan 2026 09:05:00",
+            "Jan 2, 2026 09:05:00",
+            "Jan 2, 2026 @ 09:05:00.000",
+            "02/Jan/2026:09:05:00",
+        ] {
+            assert_eq!(Times::new(true).read(text), Ok(1_767_344_700 * SECOND), "{text}");
+            assert!(Times::new(false).read(text).unwrap_err().contains("--utc"), "{text}");
         }
     }
 
@@ -114,7 +182,13 @@ mod tests {
             ("99999999999999999999999999", "past the year 2099"),
             ("2026-01-01 00:00:00", "--utc"),
             ("1969-12-31T23:59:59Z", "outside the years"),
-            ("01/02/2026 10:00", "neither"),
+            ("01/02/2026 10:00", "the day or the month first"),
+            ("1/2/26 10:00 UTC", "the day or the month first"),
+            ("01.02.26 10:00 UTC", "outside the years"),
+            ("2026/01/02 10:00 PM", "neither"),
+            ("2026/01/02 10:00:61 UTC", "neither"),
+            ("2026-01-02 10:00:00 CST", "neither"),
+            ("Mon, 01 Jan 2026 00:00:05 GMT", "neither"),
             ("2026-02-30T00:00:00Z", "neither"),
             ("2026-01-01", "neither"),
             ("1.76723E+09", "neither"),
