@@ -22,7 +22,8 @@ use redis::aio::MultiplexedConnection;
 use throttlex::redis::RedisStore;
 use throttlex::store::{Amendment, Charges, Few, Place, Receipt, Scope, Verdict};
 use throttlex::{Event, KeyBytes, Limiter, Store, StoreError, async_trait};
-use throttlex_benches::{BUCKET, keys, median, nanos_each, quantile, row, table, wanted};
+use throttlex_benches::script::{BUCKET, DAY, Script, connect};
+use throttlex_benches::{keys, median, nanos_each, quantile, row, table, wanted};
 use throttlex_test_support::{Proxy, Redis};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
@@ -43,7 +44,7 @@ struct Counted(RedisStore);
 
 #[derive(Clone)]
 enum Contender {
-    Script(MultiplexedConnection, Arc<str>),
+    Script(MultiplexedConnection, Arc<Script>),
     Check(Limiter),
 }
 
@@ -80,9 +81,8 @@ fn leased(runtime: &Runtime, keys: &Arc<[String]>, limits: &[&str]) {
     let redis = Redis::start();
     let proxy = Proxy::to(&redis);
     proxy.delay(ms(5));
-    let client = redis::Client::open(redis.url()).unwrap();
-    let connection = runtime.block_on(client.get_multiplexed_async_connection()).unwrap();
-    let script = Contender::Script(connection, redis.run::<String>(&["SCRIPT", "LOAD", BUCKET]).into());
+    let script = Script { digest: redis.run(&["SCRIPT", "LOAD", BUCKET]), count: 100_000_000, period: DAY };
+    let script = Contender::Script(runtime.block_on(connect(&redis.url())), script.into());
     let round = |contender: &Contender| run(runtime, contender, keys, CALLERS, false);
     let baseline = median(&mut [(); ROUNDS].map(|()| round(&script).rate()));
     let round_trip = median(&mut run(runtime, &script, keys, 1, true).samples);
@@ -151,11 +151,7 @@ fn run(runtime: &Runtime, contender: &Contender, keys: &Arc<[String]>, callers: 
                     let began = (timed && measures && index % 16 == 0).then(|| clock.raw());
                     let admitted = match &mut contender {
                         Contender::Check(limiter) => black_box(limiter.check(key).await).is_ok(),
-                        Contender::Script(connection, digest) => {
-                            let mut call = redis::cmd("EVALSHA");
-                            call.arg(&**digest).arg(1).arg(key).arg(1_000_000).arg(60_000_000);
-                            call.query_async::<i64>(connection).await.unwrap() >= 0
-                        }
+                        Contender::Script(connection, script) => script.admits(connection, key).await,
                     };
                     work.samples.extend(began.map(|began| clock.delta_as_nanos(began, clock.raw()) as f64));
                     assert!(admitted);

@@ -8,17 +8,15 @@ use std::time::{Duration, Instant};
 
 use bb8_redis::{RedisConnectionManager, bb8};
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, IntoConnectionInfo};
 use throttlex::redis::RedisStore;
 use throttlex::{Limiter, OnFailure};
-use throttlex_benches::{BUCKET, keys, median, quantile, row, table, wanted};
+use throttlex_benches::script::{BUCKET, DAY, Script, connect};
+use throttlex_benches::{keys, median, quantile, row, table, wanted};
 use throttlex_test_support::Redis;
 use tokio::runtime::{Builder, Runtime};
 
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(250);
-const DAY: u64 = 86_400_000_000;
 
 /// The usual sliding window: a sorted set of admissions.
 const SORTED_SET: &str = "
@@ -38,12 +36,6 @@ enum Contender {
     Multiplexed(MultiplexedConnection, Arc<Script>),
     Pooled(bb8::Pool<RedisConnectionManager>, Arc<Script>),
     Incr(MultiplexedConnection),
-}
-
-struct Script {
-    digest: String,
-    count: u64,
-    period: u64,
 }
 
 /// Decisions a second, p50, p99 and Redis's CPU time for each in microseconds, and the share admitted.
@@ -161,6 +153,7 @@ impl Bench {
     }
 
     fn limiter(&self, limits: &str) -> Limiter {
+        // A name for each limit, kept short since it is part of every key.
         let name = format!("{:x}", limits.bytes().map(u32::from).sum::<u32>());
         let builder = Limiter::builder(limits).name(name).store(self.store.clone());
         builder.on_failure(OnFailure::Deny).store_timeout(Duration::from_secs(1)).build().unwrap()
@@ -171,11 +164,7 @@ impl Bench {
     }
 
     fn connection(&self) -> MultiplexedConnection {
-        let info = self.redis.url().into_connection_info().unwrap();
-        let client =
-            redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).unwrap();
-        let config = AsyncConnectionConfig::new();
-        self.runtime.block_on(client.get_multiplexed_async_connection_with_config(&config)).unwrap()
+        self.runtime.block_on(connect(&self.redis.url()))
     }
 
     fn load(&self, source: &str, count: u64, period: u64) -> Arc<Script> {
@@ -261,14 +250,6 @@ impl Contender {
                 redis::cmd("INCR").arg(format!("n:{key}")).query_async::<u64>(connection).await.unwrap() > 0
             }
         }
-    }
-}
-
-impl Script {
-    async fn admits(&self, connection: &mut MultiplexedConnection, key: &str) -> bool {
-        let mut command = redis::cmd("EVALSHA");
-        command.arg(&self.digest).arg(1).arg(key).arg(self.count).arg(self.period);
-        command.query_async::<i64>(connection).await.unwrap() >= 0
     }
 }
 

@@ -1,20 +1,12 @@
-//! What ThrottleX's benchmarks share: choosing what to run, keys, statistics and tables.
+//! What ThrottleX's benchmarks share: choosing what to run, keys, statistics, tables, and the peer on Redis.
+
+pub mod script;
 
 use std::time::Instant;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
-
-/// The least that a token bucket in Redis can be: one number, the time at which it is empty. Its arguments are
-/// the count and the period in microseconds, and it returns what is left, or -1.
-pub const BUCKET: &str = "
-local time = redis.call('TIME')
-local now, count, period = time[1] * 1e6 + time[2], tonumber(ARGV[1]), tonumber(ARGV[2])
-local empty = math.max(tonumber(redis.call('GET', KEYS[1]) or 0), now) + period / count
-if empty - now > period then return -1 end
-redis.call('SET', KEYS[1], empty, 'PX', math.ceil((empty - now) / 1000))
-return math.floor((period - (empty - now)) * count / period)";
 
 /// Whether the command line asks for `section`. With no words on it, it asks for all.
 pub fn wanted(section: &str) -> bool {
