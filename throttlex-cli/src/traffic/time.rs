@@ -112,7 +112,10 @@ fn dated(text: &str) -> Result<Written, &'static str> {
 
 fn rfc_3339(text: &str) -> Option<Written> {
     let pieces = Pieces::parse(text).ok()?;
-    Some((pieces.date().to_datetime(pieces.time()?), pieces.to_numeric_offset()))
+    let offset = pieces.to_numeric_offset();
+    // A zone's name alone, as in `[Europe/Berlin]`, gives no offset, and `--utc` would give a wrong one.
+    let is_only_named = offset.is_none() && pieces.time_zone_annotation().is_some();
+    (!is_only_named).then_some((pieces.date().to_datetime(pieces.time()?), offset))
 }
 
 /// A date by `pattern`, a time of day on the 24-hour clock, and perhaps an offset.
@@ -188,6 +191,7 @@ mod tests {
             ("2026/01/02 10:00 PM", "neither"),
             ("2026/01/02 10:00:61 UTC", "neither"),
             ("2026-01-02 10:00:00 CST", "neither"),
+            ("2026-01-02T10:00:00[Europe/Berlin]", "neither"),
             ("Mon, 01 Jan 2026 00:00:05 GMT", "neither"),
             ("2026-02-30T00:00:00Z", "neither"),
             ("2026-01-01", "neither"),
