@@ -28,24 +28,13 @@ pub fn run(args: &Explain, out: &mut impl Write) -> Result<()> {
     // Nothing is printed unless Redis has answered everything.
     let (mut text, mut applying) = (Vec::new(), Vec::new());
     for (rule, (name, finding)) in policy.rules().iter().zip(&explanation.rules) {
-        let Finding::Applies { tier, limits, key, missing, invalid_cost, .. } = finding else {
-            writeln!(text, "rule {name} {finding}")?;
-            continue;
-        };
+        writeln!(text, "rule {name} {finding}")?;
+        let Finding::Applies { limits, key, .. } = finding else { continue };
         applying.push(rule);
         let label = key_label(rule, key, &request);
-        let is_empty = rule.per().is_none() || *key == KeyBytes::UNIT;
-        write!(text, "rule {name} applies: {limits}")?;
-        tier.iter().try_for_each(|tier| write!(text, " (tier {tier})"))?;
-        match (is_empty, missing) {
-            (true, None) => writeln!(text, "; key {label}"),
-            (true, Some(_)) => writeln!(text, "; key {label}, which all such requests share"),
-            (false, None) => writeln!(text, "; key {key}"),
-            (false, Some(missing)) => writeln!(text, "; key {key} ({missing} is missing)"),
-        }?;
         let remarks = [
-            (!is_empty && label != key.to_string()).then(|| format!("the key stands for {label}")),
-            invalid_cost.map(|cost| format!("the cost {cost} is missing or not a whole number")),
+            (*key != KeyBytes::UNIT && label != key.to_string())
+                .then(|| format!("the key stands for {label}")),
             rule.terms().shadow.then(|| "a shadow rule: it reports, and denies nothing".to_owned()),
             rule.terms().ban.map(|ban| format!("going over a rate limit bans the key for {}", span(ban))),
         ];

@@ -13,7 +13,9 @@ fn it_says_what_applies_and_why_the_rest_does_not() {
         .succeeds()
         .prints("rule api applies: 600/min sliding (tier pro); key alice\n")
         .prints("rule abroad does not apply: `path == \"/pay\"` is false: path is \"/api/x?a=b\"");
-    desk.run("explain p path=/api/x user=").succeeds().prints("key (no user)");
+    desk.run("explain p path=/api/x user=")
+        .succeeds()
+        .prints("one key for all such requests, as user is missing");
     desk.run("explain p path=/").succeeds().prints("no rule applies");
     desk.run("explain p ip=10.1.2.3").succeeds().prints("exempt by line 1");
     desk.run("explain p user=mallory").succeeds().prints("forbidden by line 2");
@@ -50,7 +52,7 @@ fn a_table_is_read_as_spreadsheets_save_it() {
         ("\"x;y\",bot\n", "key bot"),
         ("z,\"a;b\"\nx;y,bot\n", "key bot"),
         ("z,,\n,,\nx;y,bot,\n", "key bot"),
-        ("\"x;y\",\n", "key (no kind(agent))"),
+        ("\"x;y\",\n", "as kind is missing"),
     ] {
         let desk = Desk::new("rule a { per kind(agent); limit 1/s }", table);
         desk.run("explain p agent=x;y --function kind=t").succeeds().prints(key);
@@ -60,9 +62,9 @@ fn a_table_is_read_as_spreadsheets_save_it() {
 #[test]
 fn what_a_key_lacks_is_said_once() {
     let policy = "rule a { per user or ip; limit 1/s }\nrule b { limit 1/s cost n }\nrule c { per org, user; limit 1/s }";
-    let wanted = "rule a applies: 1/s sliding; key (no user or ip), which all such requests share\n\
-                  rule b applies: 1/s sliding cost n; key (everybody)\n  \
+    let wanted = "rule a applies: 1/s sliding; one key for all such requests, as user is missing\n\
+                  rule b applies: 1/s sliding cost n; one key for all requests; \
                   the cost n is missing or not a whole number\n\
-                  rule c applies: 1/s sliding; key (acme, ()) (user is missing)\n";
+                  rule c applies: 1/s sliding; key (acme, ()), as user is missing\n";
     assert_eq!(Desk::new(policy, "").run("explain p org=acme").succeeds().out, wanted);
 }
