@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::name::Name;
 use crate::quota::{LimitError, Quota};
-use crate::time::Written;
+use crate::time::{Micros, Written};
 
 /// How a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -139,15 +139,29 @@ impl Limit {
     /// The name of its cost, if it has one.
     #[inline]
     pub fn cost_name(&self) -> Option<Name> {
-        match self.cost {
-            Cost::Named(name) => Some(name),
-            Cost::Request | Cost::Fixed(_) => None,
+        self.cost.name()
+    }
+}
+
+impl Cost {
+    /// Its name, if it has one. Limits whose costs differ in name count in different state.
+    #[inline]
+    pub fn name(self) -> Option<Name> {
+        match self {
+            Self::Named(name) => Some(name),
+            Self::Request | Self::Fixed(_) => None,
         }
     }
+}
 
-    /// Whether the two would count in the same state, and so cannot stand in one list.
-    pub fn shares_state_with(&self, other: &Self) -> bool {
-        (self.algorithm, self.period, self.cost_name()) == (other.algorithm, other.period, other.cost_name())
+impl Period {
+    /// What [`Quota::period`] stands for under `algorithm`.
+    pub(crate) fn from_micros(algorithm: Algorithm, span: Micros) -> Option<Self> {
+        match (algorithm, span) {
+            (Algorithm::Concurrent, 0) => None,
+            (_, 0) => Some(Self::Month),
+            _ => Some(Duration::from_micros(span).into()),
+        }
     }
 }
 
@@ -185,7 +199,8 @@ impl fmt::Display for Period {
     }
 }
 
-/// Prints text that the limit grammar reads back as the same limit.
+/// Prints the limit as it is written. The grammar reads that back as the same limit, if the limit is valid
+/// and its cost has no name that a policy could not use, such as `a b` or `5`.
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.count)?;

@@ -131,11 +131,7 @@ impl Quota {
 
     /// A limit with these numbers.
     pub fn limit(&self) -> Limit {
-        let period = match (self.algorithm(), self.period()) {
-            (Algorithm::Concurrent, _) => None,
-            (_, 0) => Some(Period::Month),
-            (_, span) => Some(Duration::from_micros(span).into()),
-        };
+        let period = Period::from_micros(self.algorithm(), self.period());
         let burst = (self.capacity != self.count).then_some(self.capacity);
         Limit { burst, ..Limit::new(self.algorithm(), self.count, period) }
     }

@@ -60,7 +60,7 @@ impl Tally {
     /// Whether `cost` fits `quota`, which has been [presented](Self::present).
     #[inline(always)]
     pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
-        if cost > quota.capacity() { Fit::Never } else { self.usage.fit(&self.quota_for(quota), now, cost) }
+        self.usage.fit(&self.quota_for(quota), now, cost)
     }
 
     /// What is left of `quota`, which has been [presented](Self::present).

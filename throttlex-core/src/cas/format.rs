@@ -1,13 +1,13 @@
 //! The keys and values that a back end keeps. `docs/custom-stores.md` gives the layout.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use unsigned_varint::{decode, encode};
 
 use crate::algorithm::{Bucket, Log, Slot, Slots, Usage, Window};
 use crate::ban::{Ban, Bans};
+use crate::clock::LATEST;
 use crate::key_bytes::KeyBytes;
 use crate::limit::{Algorithm, Limit, Period};
 use crate::name::Name;
@@ -25,7 +25,6 @@ const ALGORITHMS: [Algorithm; 5] =
     [Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket, Algorithm::Leaky, Algorithm::Concurrent];
 /// Added to the algorithm's number if a cost name follows.
 const NAMED: u64 = 8;
-const LATEST: Micros = (1 << 62) - 1;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Why bytes are not a record.
@@ -128,11 +127,7 @@ impl Reader<'_> {
         let kind = self.number("algorithm", 2 * NAMED - 1)?;
         let algorithm = *ALGORITHMS.get((kind % NAMED) as usize).ok_or(FormatError::Field("algorithm"))?;
         let span = self.number("period", MAX_PERIOD)?;
-        let period = match (algorithm, span) {
-            (Algorithm::Concurrent, 0) => None,
-            (_, 0) => Some(Period::Month),
-            _ => Some(Duration::from_micros(span).into()),
-        };
+        let period = Period::from_micros(algorithm, span);
         let (epoch, at) = (self.number("epoch", u64::MAX)?, self.number("time", LATEST)?);
         let cost_name = (kind >= NAMED).then(|| self.name()).transpose()?;
         // Only a bucket's state depends on its count. The others learn theirs from the next request.

@@ -4,12 +4,10 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use futures::future::{Either, select};
 use parking_lot::Mutex;
 
 use super::backend::BackendError;
@@ -160,13 +158,9 @@ impl Lane {
         stuck: StoreError,
     ) -> Result<T, StoreError> {
         let timeout = self.timeouts().max().unwrap_or(0);
-        let last_moment = SystemClock.sleep_until(SystemClock.now() + MOST_TIMEOUTS * timeout);
-        let Either::Left((reply, _)) =
-            select(pin!(self.store.silence.outwait(timeout, call)), last_moment).await
-        else {
-            return Err(stuck);
-        };
-        let reply = reply.ok_or(StoreError::Timeout)?;
+        let last_moment = SystemClock.now() + MOST_TIMEOUTS * timeout;
+        let reply = SystemClock.timeout_at(last_moment, self.store.silence.outwait(timeout, call)).await;
+        let reply = reply.ok_or(stuck)?.ok_or(StoreError::Timeout)?;
         self.store.silence.broken();
         reply.map_err(|error| error.downcast().map_or_else(StoreError::failed, |error| *error))
     }

@@ -3,8 +3,6 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use futures::future::{Either, select};
-
 use crate::clock::{Clock, SystemClock};
 use crate::time::Micros;
 
@@ -13,6 +11,7 @@ use crate::time::Micros;
 pub(super) struct Silence(AtomicU64);
 
 impl Silence {
+    /// Notes a reply.
     pub(super) fn broken(&self) {
         self.0.fetch_max(SystemClock.now(), Relaxed);
     }
@@ -21,8 +20,7 @@ impl Silence {
     pub(super) async fn outwait<T>(&self, timeout: Micros, work: impl Future<Output = T>) -> Option<T> {
         let (mut work, mut since) = (pin!(work), SystemClock.now());
         loop {
-            if let Either::Left((done, _)) = select(&mut work, SystemClock.sleep_until(since + timeout)).await
-            {
+            if let Some(done) = SystemClock.timeout_at(since + timeout, &mut work).await {
                 return Some(done);
             }
             since = Some(self.0.load(Relaxed)).filter(|replied| *replied > since)?;

@@ -8,11 +8,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::Clock;
 use super::timers::{Alarm, Sleep, Timers, wake_due};
+use super::{Clock, LATEST};
 use crate::time::{DAY, Micros};
-
-const LATEST: Micros = (1 << 62) - 1;
 
 /// A clock that moves only when it is told to. Clones share their time.
 #[derive(Clone)]

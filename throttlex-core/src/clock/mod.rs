@@ -14,6 +14,9 @@ pub use system::SystemClock;
 
 use crate::time::Micros;
 
+/// The latest time that a clock may tell, which leaves room to add any period or ban to it.
+pub(crate) const LATEST: Micros = (1 << 62) - 1;
+
 /// Tells the time and waits for it.
 pub trait Clock: Send + Sync + 'static {
     /// Microseconds since the Unix epoch, below 2^62.

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
@@ -35,6 +36,13 @@ impl Clock for SystemClock {
 
     fn sleep_until(&self, deadline: Micros) -> BoxFuture<'static, ()> {
         background::sleep_until(deadline)
+    }
+}
+
+impl SystemClock {
+    /// Waits for `work`, or gives `None` at `deadline`. Work that is ready wins over a deadline that is past.
+    pub(crate) async fn timeout_at<T>(self, deadline: Micros, work: impl Future<Output = T>) -> Option<T> {
+        smol::future::or(work.map(Some), self.sleep_until(deadline).map(|()| None)).await
     }
 }
 

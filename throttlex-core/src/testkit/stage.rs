@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::executor::block_on;
-use futures::future::{BoxFuture, Either, join_all, select};
+use futures::future::{BoxFuture, join_all};
 
 use super::timeline::HORIZON;
 use crate::amendment::{Action, Amendment};
@@ -148,11 +148,11 @@ impl Stage {
     fn guard<T>(&self, call: impl Future<Output = Result<T, StoreError>> + Send + 'static) -> Call<T> {
         let timeout = micros(self.timeout);
         Box::pin(async move {
-            let call = Box::pin(AssertUnwindSafe(call).catch_unwind());
-            match select(call, SystemClock.sleep_until(SystemClock.now() + timeout)).await {
-                Either::Left((Ok(answer), _)) => answer,
-                Either::Left((Err(_), _)) => Err(StoreError::failed("it panicked")),
-                Either::Right(_) => Err(StoreError::Timeout),
+            let call = AssertUnwindSafe(call).catch_unwind();
+            match SystemClock.timeout_at(SystemClock.now() + timeout, call).await {
+                Some(Ok(answer)) => answer,
+                Some(Err(_)) => Err(StoreError::failed("it panicked")),
+                None => Err(StoreError::Timeout),
             }
         })
     }
