@@ -27,7 +27,7 @@ impl Bans {
     }
 
     /// Moves bans that started too far in the future to `now`.
-    pub fn follow_clock(&mut self, now: Micros) {
+    pub(crate) fn follow_clock(&mut self, now: Micros) {
         for ban in [&mut self.earned, &mut self.blocked] {
             if ban.at > now + STANDSTILL {
                 *ban = Ban { at: now, until: ban.until.saturating_sub(ban.at - now) };

@@ -50,7 +50,7 @@ impl Tally {
 
     /// Moves state that is too far in the future to `now`. Receipts then no longer match.
     #[inline(always)]
-    pub fn follow_clock(&mut self, now: Micros) {
+    pub(crate) fn follow_clock(&mut self, now: Micros) {
         if self.usage.at() > now + STANDSTILL {
             self.usage.rewind(now);
             self.epoch = 0;

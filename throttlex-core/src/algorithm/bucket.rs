@@ -21,13 +21,13 @@ pub struct Bucket {
 impl Bucket {
     /// What is in use at `now`, times the period.
     #[inline(always)]
-    pub fn used_at(&self, quota: &Quota, now: Micros) -> u128 {
+    pub(crate) fn used_at(&self, quota: &Quota, now: Micros) -> u128 {
         self.used.saturating_sub(times(now.saturating_sub(self.at), quota.count()))
     }
 
     /// Whether `cost`, which is within the quota's capacity, fits at `now`.
     #[inline(always)]
-    pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
+    pub(crate) fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
         let room = if quota.algorithm() == Algorithm::Leaky { 0 } else { quota.capacity() - cost };
         match self.used_at(quota, now).saturating_sub(times(room, quota.period())) {
             0 => Fit::Now,
@@ -37,7 +37,7 @@ impl Bucket {
 
     /// What is left at `now`.
     #[inline(always)]
-    pub fn standing(&self, quota: &Quota, now: Micros) -> Standing {
+    pub(crate) fn standing(&self, quota: &Quota, now: Micros) -> Standing {
         let used = self.used_at(quota, now);
         if used == 0 {
             return Standing { remaining: quota.capacity(), reset_after: 0 };
@@ -52,18 +52,18 @@ impl Bucket {
 
     /// Charges `amount`, whether or not it fits. See [`cap_debt`](Self::cap_debt).
     #[inline(always)]
-    pub fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
+    pub(crate) fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
         self.drain(quota, now);
         self.used += times(amount, quota.period());
     }
 
     /// Forgets debt past the stated bounds.
-    pub fn cap_debt(&mut self, quota: &Quota) {
+    pub(crate) fn cap_debt(&mut self, quota: &Quota) {
         self.used = self.used.min(times(MAX_USED, quota.period())).min(times(CENTURY, quota.count()));
     }
 
     /// Drains at the old count until `now`, and at the new one from then on.
-    pub fn change_count(&mut self, old: &Quota, new: &Quota, now: Micros) {
+    pub(crate) fn change_count(&mut self, old: &Quota, new: &Quota, now: Micros) {
         self.drain(old, now);
         self.peak = self.peak.max(new.count());
         self.cap_debt(new);
@@ -73,7 +73,7 @@ impl Bucket {
     }
 
     /// Gives back `amount` of the `charged` that was added at `since`, less what may have drained of it.
-    pub fn give_back(&mut self, quota: &Quota, now: Micros, since: Micros, charged: u64, amount: u64) {
+    pub(crate) fn give_back(&mut self, quota: &Quota, now: Micros, since: Micros, charged: u64, amount: u64) {
         self.drain(quota, now);
         let left =
             times(charged, quota.period()).saturating_sub(times(self.at.saturating_sub(since), self.peak));

@@ -42,7 +42,7 @@ impl Slots {
     }
 
     /// What is held at `now`.
-    pub fn used_at(&self, now: Micros) -> u64 {
+    pub(crate) fn used_at(&self, now: Micros) -> u64 {
         if now < self.earliest {
             return self.total;
         }
@@ -53,17 +53,17 @@ impl Slots {
     }
 
     /// Whether `cost`, which is within the quota's capacity, fits at `now`.
-    pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
+    pub(crate) fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
         if self.used_at(now) <= quota.count() - cost { Fit::Now } else { Fit::Busy }
     }
 
     /// What is left at `now`.
-    pub fn standing(&self, quota: &Quota, now: Micros) -> Standing {
+    pub(crate) fn standing(&self, quota: &Quota, now: Micros) -> Standing {
         Standing { remaining: quota.count().saturating_sub(self.used_at(now)), reset_after: 0 }
     }
 
     /// Holds `cost` for `ttl`, in place of whatever `ticket` held.
-    pub fn hold(&mut self, now: Micros, ticket: Ticket, cost: u64, ttl: Option<Micros>) {
+    pub(crate) fn hold(&mut self, now: Micros, ticket: Ticket, cost: u64, ttl: Option<Micros>) {
         self.at = self.at.max(now);
         if self.at >= self.earliest {
             self.slots.retain(|_, slot| slot.expires > self.at);
@@ -77,21 +77,21 @@ impl Slots {
     }
 
     /// Holds what `ticket` holds for `ttl` from now. A slot that has expired stays free.
-    pub fn renew(&mut self, now: Micros, ticket: Ticket, ttl: Micros) {
+    pub(crate) fn renew(&mut self, now: Micros, ticket: Ticket, ttl: Micros) {
         if let Some(slot) = self.slots.get(&ticket).filter(|slot| slot.expires > now) {
             self.hold(now, ticket, slot.cost, Some(ttl));
         }
     }
 
     /// Frees what `ticket` holds.
-    pub fn release(&mut self, ticket: Ticket) {
+    pub(crate) fn release(&mut self, ticket: Ticket) {
         if let Some(slot) = self.slots.remove(&ticket) {
             self.total = self.total.saturating_sub(slot.cost);
         }
     }
 
     /// Moves the slots back to `now`, which is before `at`.
-    pub fn rewind(&mut self, now: Micros) {
+    pub(crate) fn rewind(&mut self, now: Micros) {
         for slot in self.slots.values_mut().filter(|slot| slot.expires != Micros::MAX) {
             slot.expires = slot.expires.saturating_sub(self.at - now);
         }
@@ -100,11 +100,12 @@ impl Slots {
     }
 
     /// When the last slot expires.
-    pub fn ends_at(&self) -> Micros {
+    pub(crate) fn ends_at(&self) -> Micros {
         self.slots.values().map(|slot| slot.expires).max().unwrap_or(0)
     }
 
     /// An upper estimate: a tree's nodes have room for 11 entries and are at least half full.
+    #[cfg(feature = "stores")]
     pub(crate) fn heap_bytes(&self) -> usize {
         (self.slots.len() / 5 + 1) * 12 * size_of::<(Ticket, Slot)>()
     }

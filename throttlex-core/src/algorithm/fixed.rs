@@ -17,13 +17,13 @@ pub struct Window {
 impl Window {
     /// What is in use at `now`.
     #[inline(always)]
-    pub fn used_at(&self, quota: &Quota, now: Micros) -> u64 {
+    pub(crate) fn used_at(&self, quota: &Quota, now: Micros) -> u64 {
         if now < self.end(quota) { self.used } else { 0 }
     }
 
     /// Whether `cost`, which is within the quota's capacity, fits at `now`.
     #[inline(always)]
-    pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
+    pub(crate) fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
         if self.used_at(quota, now) + cost <= quota.count() {
             Fit::Now
         } else {
@@ -33,7 +33,7 @@ impl Window {
 
     /// What is left at `now`.
     #[inline(always)]
-    pub fn standing(&self, quota: &Quota, now: Micros) -> Standing {
+    pub(crate) fn standing(&self, quota: &Quota, now: Micros) -> Standing {
         let used = self.used_at(quota, now);
         let reset_after = if used == 0 { 0 } else { self.end(quota) - now };
         Standing { remaining: quota.count().saturating_sub(used), reset_after }
@@ -41,7 +41,7 @@ impl Window {
 
     /// Charges `amount`, whether or not it fits.
     #[inline(always)]
-    pub fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
+    pub(crate) fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
         self.used = self.used_at(quota, now).saturating_add(amount).min(MAX_USED);
         self.at = self.at.max(now);
     }

@@ -2,6 +2,9 @@
 //!
 //! Each state knows `at`, the time of its last change. A clock that reads earlier than that is taken to
 //! stand still at `at`, and waits are given from the clock's own reading, so they stay exact.
+//!
+//! The states are public so that a store can write a [`Record`](crate::Record) down and build it again. The
+//! record, or one [`Tally`](crate::Tally) of it, runs them.
 
 mod bucket;
 mod calendar;

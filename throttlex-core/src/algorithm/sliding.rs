@@ -40,7 +40,8 @@ struct Entry {
 }
 
 impl Log {
-    /// A log of these `(expires, cost)` entries, whose times rise.
+    /// A log of these `(expires, cost)` entries, as [`entries`](Self::entries) gave them: times rise, and
+    /// no cost is 0.
     pub fn from_entries(at: Micros, entries: impl IntoIterator<Item = (Micros, u64)>) -> Self {
         let running = entries.into_iter().scan(0, |total: &mut u64, (expires, cost)| {
             *total = total.wrapping_add(cost);
@@ -59,13 +60,13 @@ impl Log {
 
     /// What is in use at `now`.
     #[inline(always)]
-    pub fn used_at(&self, now: Micros) -> u64 {
+    pub(crate) fn used_at(&self, now: Micros) -> u64 {
         self.ends.total.wrapping_sub(self.total_before(self.expired(now)))
     }
 
     /// Whether `cost`, which is within the quota's capacity, fits at `now`.
     #[inline(always)]
-    pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
+    pub(crate) fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
         let room = quota.count() - cost;
         let used = self.used_at(now);
         if used <= room {
@@ -81,14 +82,14 @@ impl Log {
 
     /// What is left at `now`.
     #[inline(always)]
-    pub fn standing(&self, quota: &Quota, now: Micros) -> Standing {
+    pub(crate) fn standing(&self, quota: &Quota, now: Micros) -> Standing {
         let reset_after = self.ends.newest.saturating_sub(now);
         Standing { remaining: quota.count().saturating_sub(self.used_at(now)), reset_after }
     }
 
     /// Charges `amount`, whether or not it fits.
     #[inline(always)]
-    pub fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
+    pub(crate) fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
         self.at = self.at.max(now);
         if self.ends.oldest <= self.at {
             self.forget_expired();
@@ -116,7 +117,7 @@ impl Log {
     }
 
     /// Takes up to `amount` from the entry that was charged at `since`, unless that charge has expired.
-    pub fn give_back(&mut self, quota: &Quota, now: Micros, since: Micros, amount: u64) {
+    pub(crate) fn give_back(&mut self, quota: &Quota, now: Micros, since: Micros, amount: u64) {
         let expires = since.saturating_add(quota.period());
         let index = self.count_while(|entry| entry.expires < expires);
         let Some(entry) = self.entries.get(index).filter(|_| expires > now.max(self.at)) else { return };
@@ -131,7 +132,7 @@ impl Log {
     }
 
     /// Moves the log back to `now`, which is before `at`.
-    pub fn rewind(&mut self, now: Micros) {
+    pub(crate) fn rewind(&mut self, now: Micros) {
         for entry in &mut self.entries {
             entry.expires = entry.expires.saturating_sub(self.at - now);
         }
@@ -140,11 +141,13 @@ impl Log {
     }
 
     /// Whether a charge at `now` is sure to need no more memory.
+    #[cfg(feature = "stores")]
     #[inline(always)]
-    pub fn has_room(&self, now: Micros) -> bool {
+    pub(crate) fn has_room(&self, now: Micros) -> bool {
         self.entries.len() < self.entries.capacity() || !self.entries.is_empty() && self.ends.oldest <= now
     }
 
+    #[cfg(feature = "stores")]
     pub(crate) fn heap_bytes(&self) -> usize {
         self.entries.capacity() * size_of::<Entry>()
     }

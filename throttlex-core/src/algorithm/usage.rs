@@ -21,7 +21,7 @@ pub enum Usage {
 impl Usage {
     /// Nothing used.
     #[inline]
-    pub fn new(algorithm: Algorithm) -> Self {
+    pub(crate) fn new(algorithm: Algorithm) -> Self {
         match algorithm {
             Algorithm::Sliding => Self::Log(Log::default()),
             Algorithm::Fixed => Self::Window(Window::default()),
@@ -53,7 +53,7 @@ impl Usage {
 
     /// Whether nothing is in use at `now`. Such state is the same as none.
     #[inline(always)]
-    pub fn is_spent(&self, quota: &Quota, now: Micros) -> bool {
+    pub(crate) fn is_spent(&self, quota: &Quota, now: Micros) -> bool {
         match self {
             Self::Log(log) => log.used_at(now) == 0,
             Self::Window(window) => window.used_at(quota, now) == 0,
@@ -64,7 +64,7 @@ impl Usage {
 
     /// Whether `cost` fits at `now`.
     #[inline(always)]
-    pub fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
+    pub(crate) fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
         match self {
             _ if cost > quota.capacity() => Fit::Never,
             Self::Log(log) => log.fit(quota, now, cost),
@@ -76,7 +76,7 @@ impl Usage {
 
     /// What is left at `now`.
     #[inline(always)]
-    pub fn standing(&self, quota: &Quota, now: Micros) -> Standing {
+    pub(crate) fn standing(&self, quota: &Quota, now: Micros) -> Standing {
         match self {
             Self::Log(log) => log.standing(quota, now),
             Self::Window(window) => window.standing(quota, now),
@@ -87,7 +87,7 @@ impl Usage {
 
     /// Charges `amount` to a rate limit, whether or not it fits. Slots are held with [`Slots::hold`].
     #[inline(always)]
-    pub fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
+    pub(crate) fn add(&mut self, quota: &Quota, now: Micros, amount: u64) {
         match self {
             Self::Log(log) => log.add(quota, now, amount),
             Self::Window(window) => window.add(quota, now, amount),
@@ -100,7 +100,7 @@ impl Usage {
     }
 
     /// Gives back up to `amount` of the `charged` that was added to this very state at `since`.
-    pub fn give_back(&mut self, quota: &Quota, now: Micros, since: Micros, charged: u64, amount: u64) {
+    pub(crate) fn give_back(&mut self, quota: &Quota, now: Micros, since: Micros, charged: u64, amount: u64) {
         match self {
             Self::Log(log) => log.give_back(quota, now, since, amount),
             Self::Window(window) => window.used = window.used.saturating_sub(amount),
@@ -110,7 +110,7 @@ impl Usage {
     }
 
     /// Moves the state back to `now`, which is before [`at`](Self::at), and keeps what is used.
-    pub fn rewind(&mut self, now: Micros) {
+    pub(crate) fn rewind(&mut self, now: Micros) {
         match self {
             Self::Log(log) => log.rewind(now),
             Self::Window(Window { at, .. }) | Self::Bucket(Bucket { at, .. }) => *at = now,
@@ -119,7 +119,7 @@ impl Usage {
     }
 
     /// The time from `now` until it is spent. `Micros::MAX` while a slot is held for good.
-    pub fn ttl(&self, quota: &Quota, now: Micros) -> Micros {
+    pub(crate) fn ttl(&self, quota: &Quota, now: Micros) -> Micros {
         match self {
             Self::Slots(slots) if slots.ends_at() == Micros::MAX => Micros::MAX,
             Self::Slots(slots) => slots.ends_at().saturating_sub(now),
@@ -128,8 +128,9 @@ impl Usage {
     }
 
     /// The bytes that it has allocated.
+    #[cfg(feature = "stores")]
     #[inline]
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         match self {
             Self::Log(log) => log.heap_bytes(),
             Self::Slots(slots) => slots.heap_bytes(),

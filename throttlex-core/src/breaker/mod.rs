@@ -17,6 +17,7 @@
 mod history;
 mod machine;
 mod probes;
+pub(crate) mod settings;
 mod state;
 #[cfg(test)]
 mod tests;

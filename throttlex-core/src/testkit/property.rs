@@ -23,7 +23,7 @@ macro_rules! properties {
             }
 
             /// What it holds a store to, in a sentence.
-            pub fn promise(self) -> &'static str {
+            pub(super) fn promise(self) -> &'static str {
                 match self {
                     $(Self::$variant => $promise,)*
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::time::Written;
 
 /// The most outcomes that a breaker remembers, and the most probes that it sends.
-pub const MAX_BREAKER_WINDOW: u32 = 10_000;
+const MAX_WINDOW: u32 = 10_000;
 
 /// When a circuit breaker opens and how it recovers: `50% of 20, slow 2s, open 30s, probes 3`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,13 +14,13 @@ pub const MAX_BREAKER_WINDOW: u32 = 10_000;
 pub struct BreakerSettings {
     /// The share of failures at which it opens, from 1 to 100.
     pub percent: u32,
-    /// How many of the latest outcomes it looks at. It stays closed until it has that many.
+    /// How many of the latest outcomes it looks at, from 1 to 10,000. It stays closed until it has that many.
     pub window: u32,
     /// Calls that take longer than this count as failures.
     pub slow: Option<Duration>,
     /// How long it denies before it probes.
     pub open: Duration,
-    /// How many calls must succeed for it to close.
+    /// How many calls must succeed for it to close, from 1 to 10,000.
     pub probes: u32,
 }
 
@@ -69,8 +69,8 @@ impl BreakerSettings {
     pub fn validate(&self) -> Result<(), BreakerError> {
         let faults = [
             (!(1..=100).contains(&self.percent), BreakerError::Percent),
-            (!(1..=MAX_BREAKER_WINDOW).contains(&self.window), BreakerError::Window),
-            (!(1..=MAX_BREAKER_WINDOW).contains(&self.probes), BreakerError::Probes),
+            (!(1..=MAX_WINDOW).contains(&self.window), BreakerError::Window),
+            (!(1..=MAX_WINDOW).contains(&self.probes), BreakerError::Probes),
             (self.open.is_zero(), BreakerError::ZeroOpen),
             (self.slow == Some(Duration::ZERO), BreakerError::ZeroSlow),
         ];
