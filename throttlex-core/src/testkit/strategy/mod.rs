@@ -2,6 +2,7 @@
 
 mod keys;
 mod limits;
+mod recipe;
 mod timelines;
 
 pub use keys::{key, look_alikes};
