@@ -21,7 +21,7 @@ pub(super) struct Pacer {
 impl Pacer {
     /// How long the next request has to wait, or 0.
     pub fn pause(&self, period: Micros, now: Micros) -> Micros {
-        ((self.done >> FRACTION) as Micros).saturating_sub(now + period / 20)
+        ((self.done >> FRACTION) as Micros).saturating_sub(now).saturating_sub(period / 20)
     }
 
     pub fn charge(&mut self, cost: u64, count: u64, period: Micros, now: Micros) {

@@ -55,12 +55,16 @@ fn counts(limit: &Limit, steps: &[Step]) -> Vec<(Micros, u64)> {
     let (mut controller, mut now) = (Controller::new(limit, DAY).unwrap(), DAY);
     let count = |step: &Step| {
         match *step {
-            Step::Admit => controller.admitted(now),
+            Step::Admit => {
+                controller.admitted(now);
+                controller.charged(1, now);
+            }
             Step::Deny(wait) => controller.denied(wait, now),
             Step::Record { held, failed } => controller.record(now.saturating_sub(held), failed, now),
             Step::Wait(time) => now = now.saturating_add(time),
             Step::SetClock(time) => now = time,
         }
+        controller.pause(now);
         (now, controller.advance(now))
     };
     steps.iter().map(count).collect()
@@ -150,6 +154,23 @@ fn uneven_latency_within_the_target_is_no_queue() {
         }
         assert!(controller.count() >= 36, "{limit}: {}", controller.count());
     }
+}
+
+#[test]
+fn a_large_sliding_window_is_paced_from_a_cut_until_demand_lets_up() {
+    let limit = Limit::sliding(10_000, Duration::from_secs(11)).adaptive(10_000, 20_000, None);
+    let mut controller = Controller::new(&limit, DAY).unwrap();
+    controller.charged(10_000, DAY);
+    assert_eq!(controller.pause(DAY), 0);
+
+    // 1.1 times the even rate is one a millisecond, and a twentieth of the period is 550 ms.
+    let now = press(&mut controller, DAY, 100 * MILLISECOND, |_| true);
+    assert_eq!(controller.pause(now), 0);
+    controller.charged(551, now);
+    assert_eq!(controller.pause(now), MILLISECOND);
+    controller.advance(now + 60 * SECOND);
+    controller.charged(10_000, now + 60 * SECOND);
+    assert_eq!(controller.pause(now + 60 * SECOND), 0);
 }
 
 #[test]

@@ -154,7 +154,7 @@ impl Reader<'_> {
             expires += reader.number("time", at + period - expires)?;
             let cost = reader.number("usage", MAX_USED - used)?;
             used += cost;
-            Ok((expires, cost))
+            if cost > 0 { Ok((expires, cost)) } else { Err(FormatError::Field("usage")) }
         })?;
         Ok(Log::from_entries(at, entries))
     }

@@ -122,6 +122,16 @@ fn bytes_that_do_not_decode_are_an_error_and_stay_as_they_are() {
     }
 }
 
+/// A log takes the expiry of its oldest entry to free at least 1, so an empty entry would make waits too short.
+#[test]
+fn a_log_entry_that_holds_nothing_does_not_decode() {
+    // One sliding limit of 1 ms, with no epoch, changed at 0, with one entry that expires at 1. No bans.
+    let log = |cost: u8| [&FORMAT_1[..9], &[1, 0, 0xe8, 0x07, 0, 0, 1, 1, cost, 0]].concat();
+    assert!(decide(&holding(&log(1)).1, Mode::Peek).is_ok());
+    let error = decide(&holding(&log(0)).1, Mode::Peek).unwrap_err();
+    assert!(error.to_string().ends_with("its usage is not valid"), "{error}");
+}
+
 #[test]
 fn a_reset_replaces_bytes_that_do_not_decode() {
     let (_, store) = holding(b"17");
