@@ -11,7 +11,7 @@ use crate::key_bytes::{KeyBytes, KeyWriter};
 /// Text, bytes, integers, addresses, `()`, options and tuples are keys. Different keys never share state:
 /// `("a:b", "c")` is not `("a", "b:c")`. Integers are keyed by value whatever their width, and text as its
 /// bytes. An IPv4-mapped address is keyed as IPv4, and any other IPv6 address by its /64, since one client
-/// usually holds all of that.
+/// usually holds all of that. A `char` is keyed as text, a `bool` as 0 or 1, and `Some(key)` as `(key,)`.
 ///
 /// Make a type of your own a key by writing the parts that identify it:
 ///

@@ -27,8 +27,8 @@ const LONG_TEXT: u8 = 0xff;
 
 /// A key as stores see it: from 1 to 47 bytes. A longer key is replaced by its SHA-256 digest.
 ///
-/// `Display` shows the key that it was made from, with text escaped. `Debug` does not, so that keys stay
-/// out of logs unless you ask for them.
+/// `Display` shows the key that it was made from, with text escaped, or the start of its digest. `Debug`
+/// shows neither, so that keys stay out of logs unless you ask for them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct KeyBytes {
     /// The bytes, and last their number. As words, a short key can stay in registers.
@@ -47,7 +47,7 @@ impl KeyBytes {
     /// The key `()`: one limit for everybody.
     pub const UNIT: Self = Self::short(UNIT as u64, 0, 1);
 
-    /// The key whose parts `write` writes.
+    /// The key whose parts `write` writes, or [`UNIT`](Self::UNIT) if it writes none.
     #[inline]
     pub fn build(write: impl FnOnce(&mut KeyWriter)) -> Self {
         let mut writer = KeyWriter { inline: Self::short(0, 0, 0), overflow: None };

@@ -32,8 +32,11 @@ const FRACTION: u32 = 14;
 ///
 /// Call [`advance`](Self::advance) for the count to decide a request with, then
 /// [`admitted`](Self::admitted) or [`denied`](Self::denied), and [`record`](Self::record) when the call
-/// ends. Whatever it is told, the count stays within the bounds, and it does not rise past where it
-/// stood unless the limit keeps denying requests.
+/// ends. To pace a sliding window as well, ask for the [`pause`](Self::pause) before deciding, and say what
+/// was [`charged`](Self::charged) after.
+///
+/// Whatever it is told, the count stays within the bounds, and it does not rise past where it stood unless
+/// the limit keeps denying requests.
 #[derive(Clone, Debug)]
 pub struct Controller {
     limit: Limit,

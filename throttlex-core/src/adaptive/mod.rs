@@ -8,6 +8,17 @@
 //! - A **trim**, for rates only, which holds back a little while a queue builds and lets go as it drains.
 //!   A rate sets how fast a queue grows, not how long it is, so without the trim it would swing.
 //!
+//! A rate also **eases** down by a few percent while a queue is building, and a large sliding window is
+//! **paced** after a cut. The source uses these terms:
+//!
+//! | Term | Is |
+//! |---|---|
+//! | level | The count before the trim, with a fraction. |
+//! | lag | How long a change of the count takes to show in latency. At least a second. |
+//! | beat | The unit of time: a second, or a quarter of the lag if that is longer. |
+//! | round | A thirty-second of a beat, after which the count is worked out again. |
+//! | aim | The latency to stay well under: the target, or else half that at which calls began to fail. |
+//!
 //! ```
 //! use std::time::Duration;
 //! use throttlex_core::{Limit, adaptive::Controller};

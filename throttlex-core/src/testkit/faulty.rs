@@ -36,6 +36,9 @@ pub enum Fault {
 ///
 /// Clones share the store and the faults, so keep one to steer the one that a limiter has.
 ///
+/// A wrapped store does not [keep its own time](Store::keeps_time), so that a limiter times out a call that
+/// hangs here. To test the adapter's own timeouts, wrap its back end.
+///
 /// ```
 /// # use throttlex_core::{MemoryStore, testkit::{Fault, Faulty}};
 /// let store = Faulty::new(MemoryStore::new());
@@ -78,7 +81,9 @@ impl<S> Faulty<S> {
         self.when(move |_| Some(fault));
     }
 
-    /// Asks `rule` about every call from now on. It gets the call's number, which counts from 1.
+    /// Asks `rule` about every call from now on that [`once`](Self::once) does not spoil, in place of any
+    /// earlier rule. It gets the call's number, which counts from 1. It runs under this wrapper's lock, so it
+    /// must not use the wrapper.
     pub fn when(&self, rule: impl FnMut(u64) -> Option<Fault> + Send + 'static) {
         self.plan.lock().rule = Some(Box::new(rule));
     }

@@ -118,7 +118,8 @@ impl Kit {
         Ok(())
     }
 
-    /// Plays one timeline, such as that of a [`Failure`] or one from the [strategies](strategy).
+    /// Plays one timeline, such as that of a [`Failure`] or one from the [strategies](strategy). If it
+    /// fails, it is shrunk like any other.
     pub async fn play<S: Store, F: Future<Output = S>>(
         self,
         timeline: Timeline,

@@ -1,4 +1,7 @@
 //! What a store should answer. The model shares no code with the algorithms that it checks.
+//!
+//! Where the contract leaves a result *open*, so that correct stores may differ, the model takes any answer
+//! in the range allowed, or tells the player to leave the step out.
 
 use super::account::Memory::{Longest, Shortest};
 use super::account::{Account, TOLERATED_STEP};

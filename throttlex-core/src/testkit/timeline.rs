@@ -13,6 +13,8 @@ pub(super) const HORIZON: Micros = 20_454 * DAY;
 /// Any steps make a timeline. The kit leaves out those that mean nothing where they stand, such as a
 /// release with no permit, and those whose result the contract leaves open. It puts its namespace in front
 /// of each limiter's name, and draws its own tickets. At the end it peeks at every limit that was named.
+///
+/// Keep to the bounds that a limiter does: costs of about 10^15, and bans, blocks and TTLs of 100 years.
 #[derive(Clone, Debug)]
 pub struct Timeline {
     /// What the clock reads at first. The clock never passes the start of 2026.
