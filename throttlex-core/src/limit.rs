@@ -119,7 +119,8 @@ impl Limit {
         Self { cost: Cost::Fixed(cost), ..self }
     }
 
-    /// Charges the request's cost of this name.
+    /// Charges the request's cost of this name. A limiter or a list refuses a name that a policy could not
+    /// use, such as `5` or `input tokens`.
     #[must_use]
     pub fn cost_of(self, name: &str) -> Self {
         Self { cost: Cost::Named(Name::new(name)), ..self }
@@ -199,8 +200,7 @@ impl fmt::Display for Period {
     }
 }
 
-/// Prints the limit as it is written. The grammar reads that back as the same limit, if the limit is valid
-/// and its cost has no name that a policy could not use, such as `a b` or `5`.
+/// Prints text that the limit grammar reads back as the same limit, for any limit that a list accepts.
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.count)?;
