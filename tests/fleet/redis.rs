@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use throttlex::Reason::{Limited, StoreUnavailable};
 use throttlex::redis::RedisStore;
-use throttlex::{Limiter, LimiterBuilder};
-use throttlex_test_support::{Cluster, Proxy, Redis, wait_until};
+use throttlex::{Limiter, LimiterBuilder, ManualClock};
+use throttlex_test_support::{Cluster, Proxy, Redis, Sentinel, wait_until};
 use tokio::task::JoinSet;
 
 use crate::probe::{Events, gist};
@@ -116,15 +116,28 @@ fn a_fleet_that_starts_while_redis_is_down_learns_its_size_for_the_next_outage()
 fn slots_that_were_freed_while_redis_was_out_of_reach_do_not_wait_to_expire() {
     let redis = Redis::start();
     let proxy = Proxy::to(&redis);
-    let store = RedisStore::lazy(proxy.url()).unwrap();
+    // The store's clock stands still, so the slot cannot expire.
+    let store = RedisStore::builder(proxy.url()).clock(ManualClock::new()).lazy().unwrap();
     let limiter = builder("1 concurrent; on failure deny", &store).store_timeout(PATIENT).build().unwrap();
-    let (began, permit) = (Instant::now(), limiter.acquire("key").wait().blocking().unwrap());
+    let permit = limiter.acquire("key").wait().blocking().unwrap();
     proxy.swallow(true);
     drop(permit);
     smol::block_on(limiter.shutdown());
     proxy.swallow(false);
-    limiter.check("key").wait().blocking().unwrap();
-    assert!(began.elapsed() < Duration::from_secs(29));
+    wait_until("the slot is free", || limiter.check("key").blocking().is_ok());
+}
+
+#[test]
+fn the_breaker_that_a_dead_primary_opened_is_closed_by_its_successor() {
+    let (mut servers, events) = (Sentinel::start(), Events::default());
+    let store = smol::block_on(RedisStore::connect(servers.url())).unwrap();
+    let limiter = builder("1M/h; nodes 2", &store).store_timeout(5 * PATIENT).on_event(events.hook());
+    let limiter = limiter.build().unwrap();
+    servers.primary.kill();
+    assert!((0..10).all(|_| degraded(&limiter, "key")));
+    assert_eq!(events.take_changes(), ["default 0 Open"]);
+    wait_until("the new primary decides", || !degraded(&limiter, "key"));
+    assert_eq!(events.take_changes().last().unwrap(), "default 0 Closed");
 }
 
 #[test]

@@ -26,7 +26,20 @@ fn a_wrong_password_is_named_as_the_cause_and_never_shown() {
         );
         let limiter = Limiter::builder("1/s").name("n").store(store.clone()).build().unwrap();
         assert!(!format!("{builder:?} {store:?} {limiter:?} {refused:?} {failed:?}").contains("hunter2"));
+        assert_eq!(format!("{refused:?}"), refused.to_string(), "as `main` prints it");
     }
+}
+
+#[test]
+fn a_server_that_refuses_a_login_for_another_cause_does_not_blame_the_password() {
+    let refusal =
+        |redis: &Redis| block_on(RedisStore::connect(url(redis, ":hunter2"))).unwrap_err().to_string();
+    let open = Redis::start();
+    assert!(refusal(&open).ends_with("it was given a password, and has none"), "{}", refusal(&open));
+
+    let full = Redis::with("requirepass hunter2\nmaxclients 1");
+    let _only_client = connect(&url(&full, ":hunter2"));
+    assert!(!refusal(&full).contains("password"), "{}", refusal(&full));
 }
 
 #[test]

@@ -41,8 +41,7 @@ fn keys_spread_and_a_failed_node_takes_only_its_own() {
     }
     let nodes =
         names.iter().map(|name| (owner(name), store.place(&unit(()).scope, &name.to_key_bytes()).node));
-    assert_eq!(nodes.clone().collect::<HashSet<_>>().len(), 3);
-    assert_eq!(nodes.map(|(_, node)| node).collect::<HashSet<_>>().len(), 3);
+    assert_eq!(nodes.collect::<HashSet<_>>(), [(0, 0), (1, 5_462), (2, 10_923)].into());
 
     cluster.nodes[0].kill();
     cluster.nodes[1].freeze();
@@ -139,7 +138,7 @@ fn a_slot_moves_under_load_and_no_charge_is_lost_or_made_twice() {
 
 #[test]
 fn a_replica_takes_over_from_a_dead_primary() {
-    let (mut cluster, replica) = (Cluster::start(), Cluster::node());
+    let (mut cluster, replica) = (Cluster::start(), Cluster::node(""));
     let primary = &cluster.nodes[0];
     replica.run::<()>(&["CLUSTER", "MEET", "127.0.0.1", &primary.port().to_string()]);
     wait_until("it is a replica", || replica.try_run::<()>(&["CLUSTER", "REPLICATE", &id(primary)]).is_ok());
@@ -151,8 +150,11 @@ fn a_replica_takes_over_from_a_dead_primary() {
         wait_until("all know the replica", || node.run::<String>(&["CLUSTER", "NODES"]).contains("slave"));
     }
 
+    let node = || store.place(&unit(()).scope, &key.to_key_bytes()).node;
+    let before = node();
     cluster.nodes[0].kill();
     replica.run::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
     wait_until("the replica decides", || count(&store, key).is_ok());
     assert_eq!(count(&store, key).unwrap(), 3);
+    assert_eq!(node(), before, "the replica closes the circuit breaker that its primary opened");
 }

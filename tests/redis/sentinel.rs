@@ -2,7 +2,7 @@
 
 use futures::executor::block_on;
 use throttlex::redis::RedisStore;
-use throttlex_test_support::{Port, Sentinel, wait_until};
+use throttlex_test_support::{Port, Redis, Sentinel, wait_until};
 
 use crate::calls::{connect, count, keys};
 
@@ -44,4 +44,28 @@ fn dead_sentinels_are_passed_over_and_an_unknown_name_is_an_error() {
     assert!(servers.primary.info::<String>("db2").is_some());
     let error = block_on(RedisStore::builder(&url).sentinel("mian").connect()).unwrap_err();
     assert!(error.to_string().contains("no primary named \"mian\""), "{error}");
+}
+
+#[test]
+fn sentinels_have_a_login_of_their_own_and_need_only_the_documented_permissions() {
+    let primary = Redis::with("user default off\nuser app on >data ~* +@all -@dangerous +role");
+    let sentinel = Redis::sentinel(&format!(
+        "sentinel monitor main 127.0.0.1 {} 1\n\
+         requirepass a+b&c\n\
+         user asker on >watch +ping +sentinel|get-master-addr-by-name",
+        primary.port()
+    ));
+    let open = |query| {
+        block_on(RedisStore::connect(format!(
+            "redis+sentinel://app:data@127.0.0.1:{}/main?{query}",
+            sentinel.port()
+        )))
+    };
+    let logins = ["sentinel_password=a+b%26c", "sentinel_username=asker&sentinel_password=watch"];
+    assert_eq!(logins.map(|login| count(&open(login).unwrap(), "k").unwrap()), [1, 2]);
+    for (login, cause) in [("", "NOAUTH"), ("sentinel_password=hunter2", "password was refused")] {
+        let error = open(login).unwrap_err().to_string();
+        assert!(error.contains(&sentinel.port().to_string()) && error.contains(cause), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use throttlex_core::{AnyClock, Clock, SystemClock};
 
-use crate::error::Error;
+use crate::error::{Error, require};
 use crate::keys::Keys;
 use crate::store::{OwnClock, RedisStore};
 use crate::target::{Layout, Target};
@@ -100,15 +100,13 @@ impl RedisStoreBuilder {
 
     /// Makes the store, which connects in the background. It needs no runtime and works while Redis is down.
     pub fn lazy(self) -> Result<RedisStore, Error> {
-        if self.max_queue == 0 {
-            return Err(Error::settings("a queue of 0 calls would deny every check"));
-        }
+        require(self.max_queue > 0, "a queue of 0 calls would deny every check")?;
         let mut target = Target::parse(&self.url, self.layout)?;
         if let Some(password) = self.password {
             target.login = target.login.set_password(password);
         }
         #[cfg(feature = "tls")]
-        target.secure(&self.certificates)?;
+        crate::tls::secure(&mut target.seeds, &self.certificates)?;
         let keys = Keys::new(&self.prefix, target.layout == Layout::Cluster)?;
         RedisStore::start(target, keys, self.clock, self.max_queue)
     }

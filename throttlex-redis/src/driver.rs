@@ -242,8 +242,9 @@ impl Driver {
             mem::take(&mut self.nodes[from].queue).into_iter().for_each(|call| self.reroute(from, call, now));
         }
         informant.into_iter().for_each(|error| self.nodes[Routes::UNKNOWN].fail_queue(error));
-        for (in_use, node) in self.routes.in_use(self.nodes.len()).into_iter().zip(&mut self.nodes) {
-            if !in_use && node.is_idle() {
+        let shards = self.routes.number_shards();
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            if !shards.contains_key(&index) && node.is_idle() {
                 *node = Node::default();
             }
         }

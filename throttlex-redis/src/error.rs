@@ -1,7 +1,12 @@
 //! Why a store cannot be made, or a server cannot be used.
 
-/// Why a [`RedisStore`](crate::RedisStore) cannot be made or cannot reach Redis. It never holds a password.
-#[derive(Clone, Debug, thiserror::Error)]
+use std::fmt;
+
+/// Why a [`RedisStore`](crate::RedisStore) cannot be made or cannot reach Redis.
+///
+/// It never holds a password or a private key. `Debug` shows what `Display` does, so returning one from
+/// `main` reads well.
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The URL or a setting cannot be used.
@@ -44,4 +49,19 @@ impl Error {
     pub(crate) fn thread(cause: impl ToString) -> Self {
         Self::Thread(cause.to_string())
     }
+
+    pub(crate) fn ended() -> Self {
+        Self::thread("it has ended")
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Refuses settings for which something does not hold.
+pub(crate) fn require(holds: bool, otherwise: &str) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::settings(otherwise)) }
 }

@@ -36,7 +36,7 @@ impl Inbox {
         let bound = if call.request.amends { self.bound.saturating_mul(2) } else { self.bound };
         let mut state = self.state.lock();
         if state.closed {
-            return Err(StoreError::failed(Error::thread("it has ended")));
+            return Err(StoreError::failed(Error::ended()));
         }
         if state.calls.len() + state.taken >= bound {
             return Err(StoreError::QueueFull);

@@ -4,7 +4,7 @@ use percent_encoding::percent_encode_byte;
 use smallvec::SmallVec;
 use throttlex_core::{KeyBytes, Scope};
 
-use crate::error::Error;
+use crate::error::{Error, require};
 
 /// How many slots a cluster has.
 pub(crate) const SLOTS: u16 = 16_384;
@@ -24,9 +24,10 @@ pub(crate) struct Keys {
 
 impl Keys {
     pub(crate) fn new(prefix: &str, cluster: bool) -> Result<Self, Error> {
-        if prefix.contains(['{', '}']) {
-            return Err(Error::settings("the prefix has a brace, which would put every key in one slot"));
-        }
+        require(
+            !prefix.contains(['{', '}']),
+            "the prefix has a brace, which would put every key in one slot",
+        )?;
         Ok(Self { start: format!("{prefix}:{FORMAT}:"), cluster })
     }
 

@@ -23,6 +23,8 @@ mod server;
 mod stopwatch;
 mod store;
 mod target;
+#[cfg(feature = "tls")]
+mod tls;
 mod vigil;
 mod worker;
 

@@ -11,12 +11,15 @@ use bb8_redis::RedisConnectionManager;
 use bb8_redis::bb8::{ManageConnection, Pool, PooledConnection};
 use futures::future::{Either, select};
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, ConnectionAddr, ErrorKind, FromRedisValue, Pipeline, RedisConnectionInfo, RedisError};
+use redis::io::tcp::TcpSettings;
+use redis::{
+    Cmd, ConnectionAddr, ErrorKind, FromRedisValue, IntoConnectionInfo, Pipeline, ProtocolVersion,
+    RedisConnectionInfo, RedisError,
+};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::error::Error;
-use crate::target::Target;
 
 /// How long a server has to answer a `PING`.
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -55,8 +58,11 @@ struct Shared {
 impl Server {
     /// Connects to nothing yet. Must be called on the store's thread.
     pub(crate) fn new(address: ConnectionAddr, login: &RedisConnectionInfo) -> Result<Self, Error> {
-        let info = Target::info(address.clone(), login);
-        let redis = info.and_then(RedisConnectionManager::new).map_err(Error::settings)?;
+        // Replies are read as RESP2, and `CLIENT SETINFO` would be one more command to allow.
+        let login = login.clone().set_protocol(ProtocolVersion::RESP2).set_skip_set_lib_name();
+        let info = address.clone().into_connection_info().map_err(Error::settings)?;
+        let info = info.set_redis_settings(login).set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let redis = RedisConnectionManager::new(info).map_err(Error::settings)?;
         let shared =
             Arc::new(Shared { address, generation: AtomicU64::new(0), failure: watch::Sender::new(None) });
         let pool = Pool::builder().max_size(4).retry_connection(false).connection_timeout(QUERY_TIMEOUT);
@@ -143,8 +149,7 @@ impl ManageConnection for Manager {
 
     async fn connect(&self) -> Result<Pooled, Error> {
         let opened = self.open().await.map_err(|error| match error.kind() {
-            // The server's own words can quote the password.
-            ErrorKind::AuthenticationFailed => self.shared.error("the user name or the password was refused"),
+            ErrorKind::AuthenticationFailed => self.shared.error(why_refused(&error.to_string())),
             _ if error.is_timeout() => self.shared.silent(),
             _ => self.shared.error(error),
         });
@@ -166,5 +171,18 @@ impl ManageConnection for Manager {
 
     fn has_broken(&self, pooled: &mut Pooled) -> bool {
         pooled.generation != self.shared.generation.load(Relaxed)
+    }
+}
+
+/// Why a login was refused. The server's own words are not passed on, as they can quote the password.
+fn why_refused(reply: &str) -> &'static str {
+    if reply.contains("max number of clients") {
+        "it has reached its maxclients"
+    } else if reply.contains("protected mode") {
+        "it is in protected mode"
+    } else if reply.contains("without any password configured") {
+        "it was given a password, and has none"
+    } else {
+        "the user name or the password was refused"
     }
 }

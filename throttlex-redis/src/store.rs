@@ -157,7 +157,7 @@ impl Store for RedisStore {
 
     fn place(&self, _: &Scope, key: &KeyBytes) -> Place {
         let slot = self.0.keys.slot(key);
-        Place { group: Some(slot.into()), node: self.0.worker.routes.node(slot) as u32 }
+        Place { group: Some(slot.into()), node: self.0.worker.routes.shard(slot).into() }
     }
 
     fn keeps_time(&self) -> bool {
@@ -172,5 +172,5 @@ impl fmt::Debug for RedisStore {
 }
 
 fn ended(_: oneshot::error::RecvError) -> StoreError {
-    StoreError::failed(Error::thread("it has ended"))
+    StoreError::failed(Error::ended())
 }

@@ -1,10 +1,9 @@
 //! What a URL says about where Redis is.
 
 use percent_encoding::percent_decode_str;
-use redis::io::tcp::TcpSettings;
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 
-use crate::error::Error;
+use crate::error::{Error, require};
 
 const SENTINEL_PORT: u16 = 26_379;
 
@@ -33,9 +32,21 @@ impl Target {
         let (scheme, rest) = url.trim().split_once("://").ok_or_else(unknown_scheme)?;
         let scheme = scheme.to_ascii_lowercase();
         let (transport, arrangement) = scheme.split_once('+').unwrap_or((&scheme, ""));
-        if transport == "unix" || arrangement == "unix" {
+        let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        // A plus sign stands for itself here, as it does in the rest of the URL.
+        let query = query.replace('+', "%2B");
+        let is_socket = transport == "unix" || arrangement == "unix";
+        let is_cut_short = rest.contains('#') || rest.contains('@') && !is_socket;
+        require(!is_cut_short, "a password must have `/?#@` written as %2F, %3F, %23 and %40")?;
+        // Errors show hosts, a socket's path and a primary's name, so no password may pass for one of them.
+        require(!path.contains('='), "the URL's options must follow a `?`")?;
+        if is_socket {
             require(layout.is_none(), "a cluster or a sentinel cannot be reached through a Unix socket")?;
-            return Ok(Self::of(Layout::Single, &[info(url.trim())?], RedisConnectionInfo::default()));
+            require(matches!(authority, "" | "localhost"), "a socket's URL is unix:///PATH?user=..&pass=..")?;
+            check_options(&query, &["db", "user", "pass"], "a socket's URL takes db, user and pass")?;
+            let socket = info(&format!("{scheme}://{path}?{query}"))?;
+            return Ok(Self::of(Layout::Single, &[socket], RedisConnectionInfo::default()));
         }
         match transport {
             "redis" | "valkey" => {}
@@ -43,10 +54,7 @@ impl Target {
             _ => return Err(unknown_scheme()),
         }
 
-        let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        require(!rest.contains(['@', '#']), "a password must have `/?#@` written as %2F, %3F, %23 and %40")?;
         let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let mut database = path.trim_matches('/');
         let named = match arrangement {
             "" => Layout::Single,
@@ -62,6 +70,8 @@ impl Target {
         let is_sentinel = matches!(layout, Layout::Sentinel(_));
 
         let seed = |host: &str| {
+            let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._:[]".contains(letter);
+            require(host.chars().all(is_plain), "a host in the URL is not a name or an address")?;
             let has_port = host.rsplit(']').next().is_some_and(|end| end.contains(':'));
             let port = if is_sentinel && !has_port { format!(":{SENTINEL_PORT}") } else { String::new() };
             info(&format!("{transport}://{user}{host}{port}/{database}"))
@@ -76,39 +86,9 @@ impl Target {
                 require(!service.is_empty(), "the primary's name is missing: redis+sentinel://HOST/NAME")
             }
         }?;
-        Ok(Self::of(layout, &seeds, sentinel_login(query, is_sentinel)?))
-    }
-
-    /// How to connect to `address`.
-    pub(crate) fn info(
-        address: ConnectionAddr,
-        login: &RedisConnectionInfo,
-    ) -> redis::RedisResult<ConnectionInfo> {
-        // Replies are read as RESP2, and `CLIENT SETINFO` would be one more command to allow.
-        let login = login.clone().set_protocol(ProtocolVersion::RESP2).set_skip_set_lib_name();
-        let tcp = TcpSettings::default().set_nodelay(true);
-        Ok(address.into_connection_info()?.set_redis_settings(login).set_tcp_settings(tcp))
-    }
-
-    /// Makes every connection check the server against these roots and show this identity.
-    #[cfg(feature = "tls")]
-    pub(crate) fn secure(&mut self, certificates: &redis::TlsCertificates) -> Result<(), Error> {
-        let is_given = certificates.root_cert.is_some() || certificates.client_tls.is_some();
-        if !matches!(self.seeds[0], ConnectionAddr::TcpTls { .. }) {
-            return require(!is_given, "certificates need a URL that starts with rediss");
-        }
-        if let Some(roots) = &certificates.root_cert {
-            use rustls::pki_types::{CertificateDer, pem::PemObject};
-            require(CertificateDer::from_pem_slice(roots).is_ok(), "the TLS roots hold no PEM certificate")?;
-        }
-        // This fails if the program has chosen a provider, which is then used.
-        #[allow(deprecated, reason = "the provider with post-quantum algorithms needs more tools to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        for seed in &mut self.seeds {
-            let client = redis::Client::build_with_tls(seed.clone(), certificates.clone());
-            *seed = client.map_err(Error::settings)?.get_connection_info().addr().clone();
-        }
-        Ok(())
+        let options: &[&str] = if is_sentinel { &["sentinel_username", "sentinel_password"] } else { &[] };
+        check_options(&query, options, "a sentinel URL takes sentinel_username and sentinel_password")?;
+        Ok(Self::of(layout, &seeds, sentinel_login(&query)))
     }
 
     fn of(layout: Layout, seeds: &[ConnectionInfo], sentinel_login: RedisConnectionInfo) -> Self {
@@ -124,17 +104,19 @@ fn info(url: &str) -> Result<ConnectionInfo, Error> {
     })
 }
 
-/// Reads the query. An option that was ignored, such as `ssl=true`, could send a password in the clear.
-fn sentinel_login(query: &str, is_sentinel: bool) -> Result<RedisConnectionInfo, Error> {
-    let query = query.replace('+', "%2B");
-    form_urlencoded::parse(query.as_bytes()).try_fold(RedisConnectionInfo::default(), |login, (name, value)| {
+/// An option that was ignored, such as `ssl=true`, could send a password in the clear. `protocol` does no harm.
+fn check_options(query: &str, known: &[&str], advice: &str) -> Result<(), Error> {
+    let mut names = form_urlencoded::parse(query.as_bytes()).map(|(name, _)| name);
+    let are_known = names.all(|name| name == "protocol" || known.contains(&&*name));
+    require(are_known, &format!("the URL has an unknown option ({advice})"))
+}
+
+fn sentinel_login(query: &str) -> RedisConnectionInfo {
+    form_urlencoded::parse(query.as_bytes()).fold(RedisConnectionInfo::default(), |login, (name, value)| {
         match &*name {
-            "sentinel_username" if is_sentinel => Ok(login.set_username(value)),
-            "sentinel_password" if is_sentinel => Ok(login.set_password(value)),
-            "protocol" => Ok(login),
-            _ => Err(Error::settings(
-                "the URL has an unknown option (a sentinel URL takes sentinel_username and sentinel_password)",
-            )),
+            "sentinel_username" => login.set_username(value),
+            "sentinel_password" => login.set_password(value),
+            _ => login,
         }
     })
 }
@@ -143,10 +125,6 @@ fn unknown_scheme() -> Error {
     Error::settings(
         "the URL must start with redis://, rediss://, redis+cluster://, redis+sentinel:// or unix://",
     )
-}
-
-fn require(holds: bool, otherwise: &str) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(Error::settings(otherwise)) }
 }
 
 #[cfg(test)]
@@ -166,6 +144,7 @@ mod tests {
         assert_eq!(read(" REDIS://cache\n"), "Single cache:6379 db0 ||");
         assert_eq!(read("redis://app:p%2F,@ss@[::1]:7/3"), "Single ::1:7 db3 app|p/,@ss|");
         assert_eq!(read("unix:///run/r.sock?db=2&pass=x"), "Single /run/r.sock db2 |x|");
+        assert_eq!(read("redis+unix:///r@1.sock?user=app&pass=x+y%26"), "Single /r@1.sock db0 app|x+y&|");
         assert_eq!(read("redis+cluster://:x@a:1, b"), "Cluster a:1 b:6379 db0 |x|");
         assert_eq!(
             read("redis+sentinel://:x@a,[::1],b:2/my%20main/4?sentinel_password=y+z"),
@@ -186,8 +165,15 @@ mod tests {
             ("redis://a?password=secret", "unknown option"),
             ("redis+cluster://:secret@a/1", "only database 0"),
             ("redis+sentinel://:secret@a", "name is missing"),
+            ("redis+cluster://a:1,password=secret", "a host"),
+            ("redis://a;password=secret", "a host"),
+            ("redis+sentinel://a/main&sentinel_password=secret", "must follow a `?`"),
+            ("unix:///r.sock&pass=secret", "must follow a `?`"),
+            ("unix:///r.sock?password=secret", "unknown option"),
+            ("unix:///r.sock?pass=12#secret", "%23"),
+            ("unix://app:secret@localhost/r.sock", "unix:///PATH"),
         ] {
-            let error = Target::parse(url, None).err().unwrap().to_string();
+            let error = Target::parse(url, None).err().expect(url).to_string();
             assert!(error.contains(cause) && !error.contains("secret"), "{url}: {error}");
         }
     }

@@ -14,14 +14,20 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster, which takes a few seconds.
     pub fn start() -> Self {
-        let nodes = [(); 3].map(|()| Self::node());
+        let nodes = [(); 3].map(|()| Self::node(""));
+        let ports = nodes.each_ref().map(Redis::port);
+        Self::form(nodes, ports)
+    }
+
+    /// Makes a cluster of new [nodes](Self::node), which reach each other at `ports`.
+    pub fn form(nodes: [Redis; 3], ports: [u16; 3]) -> Self {
         for (index, node) in nodes.iter().enumerate() {
             let slots: Vec<_> = (0..SLOTS).filter(|slot| Self::first_owner(*slot as u16) == index).collect();
             redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).exec(&mut node.connection()).unwrap();
             node.run::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
         }
         for (from, to) in [(0, 1), (0, 2), (1, 2)] {
-            nodes[from].run::<()>(&["CLUSTER", "MEET", "127.0.0.1", &nodes[to].port().to_string()]);
+            nodes[from].run::<()>(&["CLUSTER", "MEET", "127.0.0.1", &ports[to].to_string()]);
         }
         for node in &nodes {
             wait_until("the cluster has formed", || {
@@ -32,9 +38,11 @@ impl Cluster {
         Self { nodes }
     }
 
-    /// Starts a server that can join a cluster.
-    pub fn node() -> Redis {
-        Redis::with("cluster-enabled yes\ncluster-require-full-coverage no\nrepl-diskless-sync-delay 0")
+    /// Starts a server that can join a cluster, with these further lines of `redis.conf`.
+    pub fn node(config: &str) -> Redis {
+        Redis::with(&format!(
+            "cluster-enabled yes\ncluster-require-full-coverage no\nrepl-diskless-sync-delay 0\n{config}"
+        ))
     }
 
     /// `redis+cluster://` and the three addresses.

@@ -27,7 +27,7 @@ impl Sentinel {
              sentinel failover-timeout main 5000",
             primary.port()
         );
-        let sentinel = Redis::launch(&config, &["--sentinel"]);
+        let sentinel = Redis::sentinel(&config);
         wait_until("the sentinel knows the replica", || {
             let replicas: Vec<Vec<String>> = sentinel.run(&["SENTINEL", "REPLICAS", "main"]);
             replicas.concat().windows(2).any(|field| field == ["master-link-status", "ok"])

@@ -37,7 +37,12 @@ impl Redis {
         Self::launch(config, &[])
     }
 
-    pub(crate) fn launch(config: &str, arguments: &'static [&'static str]) -> Self {
+    /// Starts a sentinel with these further lines of its configuration, which must monitor a primary.
+    pub fn sentinel(config: &str) -> Self {
+        Self::launch(config, &["--sentinel"])
+    }
+
+    fn launch(config: &str, arguments: &'static [&'static str]) -> Self {
         let (port, folder) = (Port::free(), TempDir::new().unwrap());
         let base = format!("bind 127.0.0.1\nport {}\nsave \"\"\n", port.number());
         fs::write(folder.path().join("redis.conf"), base + config + "\n").unwrap();
