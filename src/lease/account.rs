@@ -1,8 +1,9 @@
 //! One key's lease, as a pure state machine with time passed in.
 
-use throttlex_core::{Charge, Few, Fit, Micros, Name, Outcome, Quota, Refund, Ruling, Standing, Ticket};
+use throttlex_core::{Charge, Few, Fit, Micros, Outcome, Refund, Ruling, Ticket};
 
 use super::demand::Demand;
+use super::line::Line;
 use super::slice::{Grant, Order, Slice};
 use super::tap::Tap;
 
@@ -46,30 +47,11 @@ pub(super) enum Answer {
     AskTheStore,
 }
 
-struct Line {
-    quota: Quota,
-    cost_name: Option<Name>,
-    demand: Demand,
-    /// What the store last said was left, and when nothing will be used.
-    remaining: u64,
-    resets: Micros,
-    /// The cost that the store last denied, and when it will fit.
-    denied: (u64, Micros),
-}
-
 impl Account {
     pub(super) fn new(charges: &[Charge], term: Micros, now: Micros) -> Self {
-        let line = |charge: &Charge| Line {
-            quota: charge.quota,
-            cost_name: charge.cost_name,
-            demand: Demand::default(),
-            remaining: 0,
-            resets: 0,
-            denied: (0, 0),
-        };
         Self {
             term,
-            lines: charges.iter().map(line).collect(),
+            lines: charges.iter().map(Line::new).collect(),
             slices: Few::new(),
             requests: Demand::default(),
             since: now,
@@ -84,9 +66,7 @@ impl Account {
 
     /// Whether it is for these very limits and this term.
     pub(super) fn is_for(&self, charges: &[Charge], term: Micros) -> bool {
-        let same = |(line, charge): (&Line, &Charge)| {
-            line.quota == charge.quota && line.cost_name == charge.cost_name
-        };
+        let same = |(line, charge): (&Line, &Charge)| line.is_for(charge);
         self.term == term && self.lines.len() == charges.len() && self.lines.iter().zip(charges).all(same)
     }
 
@@ -95,7 +75,7 @@ impl Account {
         self.slices.is_empty() && self.ordered.is_none() && now.abs_diff(self.since) > 2 * self.term
     }
 
-    /// Changes nothing.
+    /// How a request would be answered. It changes nothing: [`spend`](Self::spend) does.
     pub(super) fn answer(&self, charges: &[Charge], now: Micros) -> Answer {
         if let Some(index) = self.slices.iter().position(|slice| slice.covers(charges, now)) {
             return Answer::Fits(index);
@@ -125,8 +105,7 @@ impl Account {
     /// The outcome of one charge of a request that was not left to the store.
     pub(super) fn outcome(&self, index: usize, charge: &Charge, answer: Answer, now: Micros) -> Outcome {
         let line = &self.lines[index];
-        let remaining = (line.remaining + self.in_hand(index)).min(line.quota.capacity());
-        let standing = Standing { remaining, reset_after: line.resets.saturating_sub(now) };
+        let standing = line.standing(self.in_hand(index), now);
         match (answer, line.wait(charge, now)) {
             (Answer::Fits(slice), _) => {
                 let receipt = self.slices[slice].grants[index].receipt;
@@ -212,21 +191,12 @@ impl Account {
     /// Orders half a term's demand, if the key is busy and a tenth of what remains is worth the call.
     pub(super) fn order(&mut self, now: Micros) -> Option<Order> {
         let requests = self.requests.total();
-        let worth_it = |line: &Line| {
-            u128::from(line.remaining / 10) * u128::from(requests) >= 2 * u128::from(line.demand.total())
-        };
         let wanted = self.runs_low(now) && requests >= BUSY && now >= self.rests_until;
-        if !wanted || !self.lines.iter().all(worth_it) {
+        if !wanted || !self.lines.iter().all(|line| line.is_worth_a_slice(requests)) {
             return None;
         }
-        let charge = |line: &Line| Charge {
-            quota: line.quota,
-            cost_name: line.cost_name,
-            cost: 0,
-            up_to: line.demand.forecast().min(line.quota.capacity()),
-        };
         let ticket = *self.ordered.insert(Ticket::random());
-        Some(Order { ticket, charges: self.lines.iter().map(charge).collect(), placed: now })
+        Some(Order { ticket, charges: self.lines.iter().map(Line::order).collect(), placed: now })
     }
 
     pub(super) fn awaits(&self, order: &Order) -> bool {
@@ -243,7 +213,8 @@ impl Account {
         };
         let slice = Slice::new(order, ruling, self.term);
         // One miss is the end of a window. More mean that the store is too far away for this term or
-        // period, and each slice would only keep its units from others.
+        // period, and each slice would only keep its units from others. So from the second miss on it
+        // rests for a round trip, and twice as long after each further one, up to 32.
         self.misses = if now < slice.expires { 0 } else { (self.misses + 1).min(7) };
         self.rests_until = now + now.saturating_sub(order.placed) * ((1 << self.misses) / 4);
         self.slices.push(slice);
@@ -252,12 +223,7 @@ impl Account {
     /// Takes in what the store has said about `charges`.
     pub(super) fn learn(&mut self, charges: &[Charge], ruling: &Ruling, now: Micros) {
         for ((line, charge), outcome) in self.lines.iter_mut().zip(charges).zip(&ruling.outcomes) {
-            line.remaining = outcome.standing.remaining.min(line.quota.capacity());
-            line.resets = now.saturating_add(outcome.standing.reset_after);
-            line.denied = match outcome.fit {
-                Fit::After(wait) => (charge.cost, now.saturating_add(wait)),
-                _ => (0, 0),
-            };
+            line.learn(charge, outcome, now);
         }
         self.trusted = (now, now + self.term);
         self.banned_until = if ruling.banned_for > 0 { now.saturating_add(ruling.banned_for) } else { 0 };
@@ -301,17 +267,15 @@ impl Account {
         self.slices.iter().map(|slice| slice.grants[line].left).sum()
     }
 
+    /// `ends` gets each slice, and how many are newer.
     fn retire_where(&mut self, ends: impl Fn(&Slice, usize) -> bool) -> Few<Refund> {
         let (mut refunds, mut newer) = (Few::new(), self.slices.len());
         self.slices.retain(|slice| {
             newer -= 1;
             let ends = ends(slice, newer);
             let grants = self.lines.iter_mut().zip(&slice.grants);
-            for (line, &Grant { left, taken, receipt }) in grants.filter(|(_, grant)| ends && grant.left > 0)
-            {
-                let (quota, cost_name) = (line.quota, line.cost_name);
-                refunds.push(Refund { quota, cost_name, receipt, charged: taken, amount: left });
-                line.remaining = (line.remaining + left).min(quota.capacity());
+            for (line, grant) in grants.filter(|(_, grant)| ends && grant.left > 0) {
+                refunds.push(line.give_back(grant));
                 self.trusted = (0, 0);
             }
             !ends
@@ -319,6 +283,7 @@ impl Account {
         refunds
     }
 
+    /// Begins the next half term of demand.
     fn turn(&mut self, now: Micros) {
         let follows = now.abs_diff(self.since) < self.term;
         if now < self.since {
@@ -331,11 +296,5 @@ impl Account {
         self.requests.turn(follows);
         self.lines.iter_mut().for_each(|line| line.demand.turn(follows));
         self.since = if follows { self.since + self.term / 2 } else { now };
-    }
-}
-
-impl Line {
-    fn wait(&self, charge: &Charge, now: Micros) -> Micros {
-        if charge.cost >= self.denied.0 { self.denied.1.saturating_sub(now) } else { 0 }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use throttlex_core::{
-    Algorithm, Charge, Fit, KeyBytes, Micros, Part, Quota, Ruling, Scope, Standing, Ticket,
-};
+use throttlex_core::{Charge, Fit, KeyBytes, Micros, Part, Quota, Ruling, Scope, Standing, Ticket};
+use throttlex_policy::Terms;
 
 use super::account::{Account, Answer};
 use super::table::{Lease, Table};
@@ -50,8 +49,7 @@ impl Leases {
     ) -> Option<(Ruling, Option<Ticket>)> {
         let (charges, now) = (&*part.charges, self.link.context.now());
         // Limits given with a call need not be fit for a lease.
-        let unfit =
-            |charge: &Charge| matches!(charge.quota.algorithm(), Algorithm::Leaky | Algorithm::Concurrent);
+        let unfit = |charge: &Charge| !Terms::can_lease(charge.quota.algorithm());
         if charges.is_empty() || charges.iter().any(unfit) {
             return None;
         }

@@ -23,6 +23,7 @@ pub(super) struct Table {
     closed: AtomicBool,
 }
 
+/// One key's entry. What a check reads comes first, so that it touches few cache lines.
 #[repr(C)]
 pub(super) struct Lease {
     id: [u64; 2],
