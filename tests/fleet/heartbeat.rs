@@ -109,6 +109,20 @@ fn a_process_can_start_while_the_store_is_down() {
 }
 
 #[test]
+fn each_process_that_starts_in_an_outage_adds_the_whole_limit_unless_nodes_is_written() {
+    for (terms, newcomer) in [("100/h", 100), ("100/h; nodes 4", 25)] {
+        let world = World::new();
+        let mut fleet: Vec<_> = (0..4).map(|_| world.process(terms)).collect();
+        world.pass(ms(5_000));
+        fleet.push(world.process(terms));
+        fleet.iter().for_each(|(_, wire)| wire.set(Fate::refused()));
+        world.pass(ms(5_000));
+        let admitted: Vec<_> = fleet.iter().map(|(limiter, _)| world.admitted(limiter, "a", 200)).collect();
+        assert_eq!(admitted, [25, 25, 25, 25, newcomer], "{terms}");
+    }
+}
+
+#[test]
 fn clocks_that_differ_do_not_matter() {
     let world = World::new();
     let skews = [(0, 0), (-86_400_700_000, 0), (1_300_000, -60), (3_600_000_000, 1)];
