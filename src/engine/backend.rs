@@ -62,7 +62,17 @@ impl Backend {
         key: KeyBytes,
         action: Action,
     ) -> Result<Few<Receipt>, StoreError> {
-        self.memory().amend_here(&Amendment { scope, key, action, timeout: Duration::ZERO })
+        Self::amend_in(self.memory(), scope, key, action)
+    }
+
+    /// Changes a key's state in `memory`, which answers at once and so needs no timeout.
+    pub(crate) fn amend_in(
+        memory: &MemoryStore,
+        scope: Scope,
+        key: KeyBytes,
+        action: Action,
+    ) -> Result<Few<Receipt>, StoreError> {
+        memory.amend_here(&Amendment { scope, key, action, timeout: Duration::ZERO })
     }
 
     /// Gives back what leases have not spent, and takes no more.

@@ -25,6 +25,7 @@ pub(super) struct Edition {
 }
 
 pub(super) struct Watch {
+    /// Tells it from an earlier watch of the same key, which a reset has removed.
     number: u64,
     /// The requests under way.
     held: u64,
@@ -36,6 +37,7 @@ pub(super) struct Watch {
     dials: Vec<Dial>,
 }
 
+/// One adaptive limit of a key.
 struct Dial {
     controller: Controller,
     /// The count as the event hook knows it.
@@ -44,7 +46,7 @@ struct Dial {
 }
 
 /// What would be lost with a watch, least first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Worth {
     /// Only successes.
     Little,

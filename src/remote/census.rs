@@ -14,7 +14,7 @@ use throttlex_core::time::{MILLISECOND, SECOND};
 use throttlex_core::{Charge, Charges, Clock, KeyBytes, Limit, MAX_COUNT, Micros, Mode, Name, Part, Scope};
 
 use super::Link;
-use super::renewals::Routine;
+use super::routine::Routine;
 
 const WINDOW: Micros = 2 * SECOND;
 /// Under half a window, so that every client has charged before any client's last reading of it.

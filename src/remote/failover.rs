@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use throttlex_core::{
-    Action, Amendment, Few, Fit, KeyBytes, MemoryStore, Name, OnFailure, Part, Quota, Receipt, Ruling, Scope,
-    Standing, Store, StoreError,
+    Action, Few, Fit, KeyBytes, MemoryStore, Name, OnFailure, Part, Quota, Receipt, Ruling, Scope, Standing,
+    Store, StoreError,
 };
 
 use super::Link;
 use super::census::Census;
 use super::releases::Releases;
 use super::renewals::Renewals;
-use crate::engine::{Context, Rule};
+use crate::engine::{Backend, Context, Rule};
 use crate::lease::Leases;
 
 pub(crate) struct Remote {
@@ -123,6 +122,6 @@ impl Remote {
             self.bans_end.fetch_max(self.link.context.now().saturating_add(length), Relaxed);
         }
         // A key that finds no room here finds none in an outage either, and is denied for that.
-        let _no_room = self.fallback.amend_here(&Amendment { scope, key, action, timeout: Duration::ZERO });
+        let _no_room = Backend::amend_in(&self.fallback, scope, key, action);
     }
 }

@@ -31,6 +31,7 @@ pub(crate) struct Link {
     timeout: AtomicU64,
     /// Also held while a node is added.
     breaker: Mutex<BreakerSettings>,
+    /// Node 0, which is the only one unless the store is a cluster.
     first: Node,
     others: boxcar::Vec<(u32, Node)>,
 }
@@ -39,7 +40,8 @@ pub(crate) struct Link {
 pub(crate) struct Errand {
     link: Arc<Link>,
     node: u32,
-    pass: Option<Leave>,
+    /// `None` once its outcome has been counted.
+    leave: Option<Leave>,
 }
 
 impl Link {
@@ -81,8 +83,8 @@ impl Link {
 
     /// Leave to ask a node, unless its breaker is open.
     pub(crate) fn errand(self: &Arc<Self>, node: u32) -> Option<Errand> {
-        let (pass, change) = self.node(node).admit(self.context.now());
-        let errand = pass.map(|pass| Errand { link: self.clone(), node, pass: Some(pass) });
+        let (leave, change) = self.node(node).admit(self.context.now());
+        let errand = leave.map(|leave| Errand { link: self.clone(), node, leave: Some(leave) });
         self.announce(node, change);
         errand
     }
@@ -190,8 +192,10 @@ impl Errand {
             Err(_) => Some(true),
         };
         let link = &*self.link;
-        let change =
-            self.pass.take().and_then(|pass| link.node(self.node).record(pass, failed, link.context.now()));
+        let change = self
+            .leave
+            .take()
+            .and_then(|leave| link.node(self.node).record(leave, failed, link.context.now()));
         if let Err(error) = &answer {
             link.complain(error);
         }
@@ -202,8 +206,8 @@ impl Errand {
 
 impl Drop for Errand {
     fn drop(&mut self) {
-        if let Some(pass) = self.pass {
-            self.link.node(self.node).record(pass, None, self.link.context.now());
+        if let Some(leave) = self.leave {
+            self.link.node(self.node).record(leave, None, self.link.context.now());
         }
     }
 }

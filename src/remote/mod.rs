@@ -6,6 +6,7 @@ mod link;
 mod node;
 mod releases;
 mod renewals;
+mod routine;
 
 pub(crate) use failover::Remote;
 pub(crate) use link::{Errand, Link};

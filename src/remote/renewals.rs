@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use futures::future::{AbortHandle, abortable};
 use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use throttlex_core::time::SECOND;
 use throttlex_core::{Action, Clock, KeyBytes, Micros, Scope, Ticket};
 
 use super::Link;
-use crate::engine::Context;
+use super::routine::Routine;
 
 /// How long a slot outlives a process that has crashed.
 pub(crate) const SLOT_TTL: Micros = 30 * SECOND;
@@ -27,9 +26,6 @@ pub(crate) struct Renewals {
     routine: OnceLock<Routine>,
 }
 
-/// A background loop that ends when this is dropped.
-pub(super) struct Routine(AbortHandle);
-
 impl Renewals {
     /// Renews a ticket's slots until they are [dropped](Self::drop_slots).
     pub(crate) fn keep(&self, link: &Arc<Link>, ticket: Ticket, scope: Scope, key: KeyBytes) {
@@ -41,20 +37,6 @@ impl Renewals {
 
     pub(crate) fn drop_slots(&self, ticket: Ticket, scope: Scope) {
         self.slots.lock().remove(&(ticket, scope));
-    }
-}
-
-impl Routine {
-    pub(super) fn spawn(context: &Context, routine: impl Future<Output = ()> + Send + 'static) -> Self {
-        let (routine, handle) = abortable(routine);
-        context.clock.spawn(routine.map(drop).boxed());
-        Self(handle)
-    }
-}
-
-impl Drop for Routine {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }
 
