@@ -55,7 +55,6 @@ mod limiter;
 mod macro_support;
 pub mod pace;
 mod permit;
-mod policy_builder;
 mod policy_limiter;
 mod remote;
 #[cfg(feature = "serde")]
@@ -78,8 +77,7 @@ pub use guard::Health;
 pub use into_terms::IntoTerms;
 pub use limiter::{ByKey, Limiter, LimiterBuilder};
 pub use permit::Permit;
-pub use policy_builder::{PolicyLimiterBuilder, PolicySetup};
-pub use policy_limiter::{ByRequest, PolicyLimiter, RuleHandle};
+pub use policy_limiter::{ByRequest, PolicyLimiter, PolicyLimiterBuilder, PolicySetup, RuleHandle};
 pub use status::LimitStatus;
 pub use throttlex_core::breaker::BreakerState;
 #[cfg(feature = "testkit")]

@@ -1,9 +1,8 @@
 //! Decisions as serde sees them. Times are whole microseconds, so that nothing is rounded.
 
-use std::time::Duration;
-
 use serde::{Serialize, Serializer};
 use throttlex_core::Reason;
+use throttlex_core::time::micros;
 
 use crate::decision::{Allowed, Denied};
 use crate::status::LimitStatus;
@@ -76,8 +75,4 @@ impl Serialize for LimitStatus {
         };
         status.serialize(serializer)
     }
-}
-
-fn micros(duration: Duration) -> u64 {
-    duration.as_micros() as u64
 }

@@ -20,7 +20,7 @@ pub(crate) use backend::Backend;
 pub(crate) use context::{Context, Hook};
 pub(crate) use direct::Direct;
 pub(crate) use holding::{Holding, Settles};
-pub(crate) use rule::Rule;
+pub(crate) use rule::{Answer, Rule};
 pub(crate) use step::{Costs, Site, Step};
 pub(crate) use subject::Subject;
 pub(crate) use wait::{Patience, wait};

@@ -14,7 +14,7 @@ use crate::decision::Brief;
 use crate::guard::Guard;
 
 /// The quota that was enforced, what it said, and whether that is degraded.
-type Answer = (Quota, (Fit, Standing), bool);
+pub(crate) type Answer = (Quota, (Fit, Standing), bool);
 
 /// Everything about a rule but its limits, which can differ from request to request.
 pub(crate) struct Rule {
@@ -65,6 +65,13 @@ impl Rule {
         let [(limit, quota)] = limits.entries() else { return None };
         let plain = limit.cost == Cost::Request && limit.algorithm != Algorithm::Concurrent;
         (plain && !self.shadow && !self.guard.watches(limits)).then_some(*quota)
+    }
+
+    /// Whether a request under `limits` has slots to hold or an outcome to give.
+    #[cfg(feature = "tower")]
+    #[inline]
+    pub(crate) fn needs_permit(&self, limits: &Limits) -> bool {
+        self.guard.watches(limits) || limits.iter().any(|limit| limit.algorithm == Algorithm::Concurrent)
     }
 
     /// Checks a [lone](Self::lone) limit where that is a matter of one table: memory, a lease in hand, or a

@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Extensions, Response};
-use throttlex_core::{Algorithm, Key, KeyBytes};
-use throttlex_policy::{Limits, Request};
+use throttlex_core::{Key, KeyBytes};
+use throttlex_policy::Request;
 
 use super::attributes::supply;
 use super::refusal::Refusal;
 use super::{Admission, Fields, Head, TrustedProxies};
-use crate::engine::{Context, Rule};
-use crate::policy_limiter::Loaded;
-use crate::{Allowed, Call, Denied, Limiter, Permit, PolicyLimiter};
+use crate::engine::{Context, Subject, Verb};
+use crate::policy_limiter::{Loaded, Matched};
+use crate::{Allowed, ByKey, Call, Denied, Limiter, Permit, PolicyLimiter};
 
 /// Either kind of limiter.
 #[derive(Clone, Debug)]
@@ -82,113 +82,130 @@ impl Gate {
         }
     }
 
-    /// Whether [`decide`](Self::decide) is always ready when first polled.
+    /// Whether every request can be [decided now](Self::decide_now).
     #[inline]
     pub(super) fn is_immediate(&self) -> bool {
         self.in_memory && self.patience.is_none()
     }
 
-    /// As [`decide`](Self::decide), where that needs neither a future nor a permit. `None` means that nothing
-    /// was charged.
+    /// As [`decide`](Self::decide), with no future, which would be copied about with every request.
     #[inline(always)]
-    pub(super) fn check(&self, head: &Head<'_>) -> Option<Result<Allowed, Denied>> {
+    pub(super) fn decide_now(&self, head: &Head<'_>) -> Result<Grant, Refusal> {
         match &self.limiter {
-            _ if !self.is_immediate() => None,
-            AnyLimiter::Keyed(limiter) if self.needs_permit(limiter) => None,
             AnyLimiter::Keyed(limiter) => {
-                Some(self.complete(limiter.check(self.key(head)?), head).blocking())
+                self.ask_now(ByKey::new(limiter, self.key(head)?), self.cost(head), limiter.needs_permit())
             }
-            AnyLimiter::Policy(limiter) => self.check_by_policy(limiter, head),
+            AnyLimiter::Policy(limiter) => {
+                let (loaded, mut request) = (limiter.0.loaded.load(), Request::new());
+                self.describe(&loaded, head, &mut request)?;
+                let mut matched = Matched::new(self.context(), &loaded, &request);
+                matched.evaluate(true);
+                self.ask_now(&matched, request.own_cost(), matched.needs_permit())
+            }
         }
     }
 
-    fn check_by_policy(&self, limiter: &PolicyLimiter, head: &Head<'_>) -> Option<Result<Allowed, Denied>> {
-        let (loaded, mut request) = (limiter.0.loaded.load(), Request::new());
-        if self.policy_needs_permit(&loaded, head) {
-            return None;
-        }
-        supply(&loaded.evaluator, head, &mut request).ok()?;
-        let answer = self.complete(limiter.check(&request), head).blocking();
-        (answer.is_ok() || !needs_more(&loaded, &limiter.0.loaded.load())).then_some(answer)
-    }
-
+    /// A request that does not wait is judged by the policy that it was described for, whatever is reloaded.
     pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Refusal> {
-        match &self.limiter {
-            AnyLimiter::Keyed(limiter) => {
-                let key = self.key(head).ok_or(Refusal::NoPeer)?;
-                let answer = if self.needs_permit(limiter) {
-                    self.complete(limiter.acquire(key), head).await.map(Grant::held)
-                } else {
-                    self.complete(limiter.check(key), head).await.map(Grant::Checked)
-                };
-                answer.map_err(Refusal::Denied)
+        match (&self.limiter, self.patience) {
+            (AnyLimiter::Keyed(limiter), None) => {
+                self.ask(ByKey::new(limiter, self.key(head)?), self.cost(head), limiter.needs_permit()).await
             }
-            AnyLimiter::Policy(limiter) => self.decide_by_policy(limiter, head).await,
+            // The limits may change while a request waits, so a waiter always takes a permit.
+            (AnyLimiter::Keyed(limiter), Some(timeout)) => {
+                let call = limiter.acquire(self.key(head)?).cost(self.cost(head));
+                Ok(call.wait_at_most(timeout).await?.into())
+            }
+            (AnyLimiter::Policy(limiter), None) => {
+                let (loaded, mut request) = (limiter.0.loaded.load_full(), Request::new());
+                self.describe(&loaded, head, &mut request)?;
+                let mut matched = Matched::new(self.context(), &loaded, &request);
+                matched.evaluate(true);
+                self.ask(&matched, request.own_cost(), matched.needs_permit()).await
+            }
+            (AnyLimiter::Policy(limiter), Some(timeout)) => self.wait_by_policy(limiter, head, timeout).await,
         }
-    }
-
-    async fn decide_by_policy(&self, limiter: &PolicyLimiter, head: &Head<'_>) -> Result<Grant, Refusal> {
-        let given = head.extensions.get::<Request<'static>>();
-        loop {
-            let before = limiter.0.loaded.load();
-            let mut request = given.map_or_else(Request::new, Request::clone);
-            if let Some(add) = &self.attributes {
-                request = add(head, request);
-            }
-            supply(&before.evaluator, head, &mut request)?;
-            let is_stale = || needs_more(&before, &limiter.0.loaded.load());
-            let denied = if self.policy_needs_permit(&before, head) {
-                match self.complete(limiter.acquire(&request), head).await {
-                    Ok(permit) if is_stale() => {
-                        permit.refund().await;
-                        continue;
-                    }
-                    Ok(permit) => return Ok(Grant::held(permit)),
-                    Err(denied) => denied,
-                }
-            } else {
-                match self.complete(limiter.check(&request), head).await {
-                    Ok(allowed) => return Ok(Grant::Checked(allowed)),
-                    Err(denied) => denied,
-                }
-            };
-            if !is_stale() {
-                return Err(Refusal::Denied(denied));
-            }
-        }
-    }
-
-    #[inline]
-    fn needs_permit(&self, limiter: &Limiter) -> bool {
-        self.always_holds() || (!limiter.is_plain() && limiter.rule.needs_permit(&limiter.limits()))
-    }
-
-    fn policy_needs_permit(&self, policy: &Loaded, head: &Head<'_>) -> bool {
-        // The application may bring limits of any kind.
-        let has_a_say = self.attributes.is_some() || head.extensions.get::<Request<'static>>().is_some();
-        self.always_holds() || policy.needs_permits || has_a_say
-    }
-
-    /// The limits may change while a request waits.
-    fn always_holds(&self) -> bool {
-        self.hands_on || self.patience.is_some()
-    }
-
-    #[inline]
-    fn key(&self, head: &Head<'_>) -> Option<KeyBytes> {
-        self.key.as_ref().and_then(|key| key(head)).or_else(|| Some(head.ip()?.to_key_bytes()))
     }
 
     #[inline(always)]
-    fn complete<'a, S, T>(&self, mut call: Call<'a, S, T>, head: &Head<'_>) -> Call<'a, S, T> {
-        if let Some(cost) = &self.cost {
-            call = call.cost(cost(head));
+    fn ask_now<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Refusal>
+    where
+        S: Subject<'a> + Copy + Unpin + 'a,
+    {
+        if needs_permit || self.hands_on {
+            return hold_now(subject, cost);
         }
-        if let Some(timeout) = self.patience {
-            call = call.wait_at_most(timeout);
-        }
-        call
+        Ok(Grant::Checked(Call::new(subject, Verb::Check).cost(cost).blocking()?))
     }
+
+    async fn ask<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Refusal>
+    where
+        S: Subject<'a> + Copy + Unpin + 'a,
+    {
+        if needs_permit || self.hands_on {
+            return Ok(Call::<S, Permit>::new(subject, Verb::Acquire).cost(cost).await?.into());
+        }
+        Ok(Grant::Checked(Call::new(subject, Verb::Check).cost(cost).await?))
+    }
+
+    /// A waiter follows reloads. If one asks for more attributes, it starts again with those, for the time
+    /// that it has left.
+    async fn wait_by_policy(
+        &self,
+        limiter: &PolicyLimiter,
+        head: &Head<'_>,
+        timeout: Duration,
+    ) -> Result<Grant, Refusal> {
+        let (began, mut left) = (self.context().now(), timeout);
+        loop {
+            let (before, mut request) = (limiter.0.loaded.load_full(), Request::new());
+            self.describe(&before, head, &mut request)?;
+            let answer = limiter.acquire(&request).wait_at_most(left).await;
+            if !needs_more(&before, &limiter.0.loaded.load()) {
+                return Ok(answer?.into());
+            }
+            if let Ok(permit) = answer {
+                permit.refund().await;
+            }
+            left = timeout.saturating_sub(Duration::from_micros(self.context().now().saturating_sub(began)));
+        }
+    }
+
+    /// Fills an empty request with what the application says, and then with what else the policy uses.
+    fn describe<'a>(
+        &self,
+        policy: &'a Loaded,
+        head: &'a Head<'a>,
+        request: &mut Request<'a>,
+    ) -> Result<(), Refusal> {
+        if let Some(given) = head.extensions.get::<Request<'static>>() {
+            *request = given.clone();
+        }
+        if let Some(add) = &self.attributes {
+            *request = add(head, std::mem::take(request));
+        }
+        if let Some(cost) = &self.cost {
+            *request = std::mem::take(request).cost(cost(head));
+        }
+        supply(&policy.evaluator, head, request)
+    }
+
+    #[inline]
+    fn key(&self, head: &Head<'_>) -> Result<KeyBytes, Refusal> {
+        let given = self.key.as_ref().and_then(|key| key(head));
+        given.or_else(|| Some(head.ip()?.to_key_bytes())).ok_or(Refusal::NoPeer)
+    }
+
+    #[inline]
+    fn cost(&self, head: &Head<'_>) -> u64 {
+        self.cost.as_ref().map_or(1, |cost| cost(head))
+    }
+}
+
+/// Kept out of the way of requests that need no permit.
+#[inline(never)]
+fn hold_now<'a, S: Subject<'a> + Copy + Unpin + 'a>(subject: S, cost: u64) -> Result<Grant, Refusal> {
+    Ok(Call::<S, Permit>::new(subject, Verb::Acquire).cost(cost).blocking()?.into())
 }
 
 /// Whether a reload has put in force a policy that would judge a request by what it was not told.
@@ -197,16 +214,9 @@ fn needs_more(before: &Loaded, after: &Loaded) -> bool {
     !std::ptr::eq(before, after) && !after.evaluator.policy().attributes().all(was_supplied)
 }
 
-impl Grant {
-    fn held(permit: Permit) -> Self {
+impl From<Permit> for Grant {
+    fn from(permit: Permit) -> Self {
         Self::Held(Admission::new(permit))
-    }
-}
-
-impl Rule {
-    /// Whether a request under `limits` has slots to hold or an outcome to give.
-    pub(crate) fn needs_permit(&self, limits: &Limits) -> bool {
-        self.guard.watches(limits) || limits.iter().any(|limit| limit.algorithm == Algorithm::Concurrent)
     }
 }
 

@@ -83,6 +83,13 @@ impl Refusal {
     }
 }
 
+impl From<Denied> for Refusal {
+    #[inline]
+    fn from(denied: Denied) -> Self {
+        Self::Denied(denied)
+    }
+}
+
 /// Problem details by RFC 9457, with the types that the `RateLimit` draft defines.
 fn problem(status: StatusCode, detail: String, denied: Option<&Denied>) -> Response<Bytes> {
     let kind = match status {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -18,7 +18,6 @@ use tower_service::Service;
 use super::gate::{Gate, Grant};
 use super::refusal::Refusal;
 use super::{Admission, Fields, Head, ResponseBody};
-use crate::Denied;
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -95,32 +94,12 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        match self.gate.check(&Head::new(&request, &self.gate, self.peer)) {
-            Some(Ok(allowed)) => {
-                let passed = Some(Passed::new(&self.gate, Grant::Checked(allowed)));
-                ResponseFuture { state: State::Calling { response: self.inner.call(request), passed } }
-            }
-            other => self.decide_in_full(request, other.and_then(Result::err)),
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        if !self.gate.is_immediate() {
+            return self.decide_later(request);
         }
-    }
-}
-
-impl<S: Clone> RateLimit<S> {
-    /// For a request that the short way has `denied`, or could not decide.
-    #[inline(never)]
-    fn decide_in_full<B>(&mut self, mut request: Request<B>, denied: Option<Denied>) -> ResponseFuture<S, B>
-    where
-        S: Service<Request<B>>,
-    {
-        let (gate, head) = (&*self.gate, Head::new(&request, &self.gate, self.peer));
-        let answer = match denied {
-            Some(denied) => Some(Err(Refusal::Denied(denied))),
-            None if gate.is_immediate() => pin!(gate.decide(&head)).now_or_never(),
-            None => None,
-        };
-        let Some(answer) = answer else { return self.decide_later(request) };
-        let state = match conclude(gate, self.peer, &mut request, answer) {
+        let answer = self.gate.decide_now(&Head::new(&request, &self.gate, self.peer));
+        let state = match conclude(&self.gate, self.peer, &mut request, answer) {
             Ok(passed) => State::Calling { response: self.inner.call(request), passed: Some(passed) },
             Err(response) => {
                 self.inner = self.inner.clone();
@@ -129,7 +108,10 @@ impl<S: Clone> RateLimit<S> {
         };
         ResponseFuture { state }
     }
+}
 
+impl<S: Clone> RateLimit<S> {
+    #[inline(never)]
     fn decide_later<B>(&mut self, request: Request<B>) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
@@ -154,7 +136,7 @@ impl<S: Clone> RateLimit<S> {
 }
 
 /// Answers a refusal, or hands the admission on.
-#[inline]
+#[inline(always)]
 fn conclude<B>(
     gate: &Gate,
     peer: Option<IpAddr>,

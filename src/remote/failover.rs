@@ -13,7 +13,7 @@ use super::Link;
 use super::census::Census;
 use super::releases::Releases;
 use super::renewals::Renewals;
-use crate::engine::{Backend, Context, Rule};
+use crate::engine::{Answer, Backend, Context, Rule};
 use crate::lease::Leases;
 
 pub(crate) struct Remote {
@@ -50,13 +50,7 @@ impl Remote {
     /// The remote half of [`Rule::check`]: the quota enforced, its answer, and whether that is degraded.
     /// A degraded [`Fit::Never`] stands for `store_unavailable`.
     #[inline(never)]
-    pub(crate) fn check(
-        &self,
-        rule: &Rule,
-        key: &KeyBytes,
-        quota: &Quota,
-        cost: u64,
-    ) -> Option<(Quota, (Fit, Standing), bool)> {
+    pub(crate) fn check(&self, rule: &Rule, key: &KeyBytes, quota: &Quota, cost: u64) -> Option<Answer> {
         if cost > quota.capacity() {
             return None;
         }

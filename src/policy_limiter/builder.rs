@@ -6,9 +6,9 @@ use std::sync::Arc;
 use throttlex_core::{Name, Store};
 use throttlex_policy::{Environment, Error, Policy, Value};
 
+use super::{Host, PolicyLimiter};
 use crate::builder::Builder;
 use crate::engine::Backend;
-use crate::policy_limiter::{Host, PolicyLimiter};
 
 /// The builder of a [`PolicyLimiter`].
 pub type PolicyLimiterBuilder = Builder<PolicySetup>;

@@ -1,5 +1,8 @@
 //! A limiter of one rule.
 
+mod builder;
+mod by_key;
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -8,13 +11,15 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use throttlex_core::time::micros;
-use throttlex_core::{Action, BreakerSettings, Key, KeyBytes, Lane, Level, Name, Quota, StoreError};
+use throttlex_core::{Action, Key, KeyBytes, Lane, Quota, StoreError};
 use throttlex_policy::{Error, Limits, Terms};
 
-use crate::builder::{Builder, completed};
+pub use builder::LimiterBuilder;
+pub use by_key::ByKey;
+
+use crate::builder::Builder;
 use crate::call::Call;
-use crate::decision::Brief;
-use crate::engine::{Attempt, Backend, Context, Costs, Direct, Rule, Step, Subject, Verb};
+use crate::engine::{Rule, Subject, Verb};
 use crate::guard::Health;
 use crate::into_terms::IntoTerms;
 use crate::permit::Permit;
@@ -40,17 +45,6 @@ pub struct Limiter {
     /// The way to that limit, if it is in memory.
     lane: Option<Lane>,
     current: Arc<Current>,
-}
-
-/// The builder of a [`Limiter`].
-pub type LimiterBuilder = Builder<Result<Terms, Error>>;
-
-/// Marks a [`Call`] to a [`Limiter`].
-#[derive(Clone, Copy, Debug)]
-pub struct ByKey<'a> {
-    limiter: &'a Limiter,
-    key: KeyBytes,
-    pub(crate) limits: Option<&'a Limits>,
 }
 
 struct Current {
@@ -79,19 +73,19 @@ impl Limiter {
     /// is one limit for everybody. A concurrency limit must have room, but is held for no time.
     #[inline(always)]
     pub fn check<'a>(&'a self, key: impl Key) -> Call<'a, ByKey<'a>> {
-        Call::new(ByKey { limiter: self, key: key.to_key_bytes(), limits: None }, Verb::Check)
+        Call::new(ByKey::new(self, key.to_key_bytes()), Verb::Check)
     }
 
     /// As [`check`](Self::check), and gives a [`Permit`], which holds concurrency and can be settled.
     #[inline]
     pub fn acquire<'a>(&'a self, key: impl Key) -> Call<'a, ByKey<'a>, Permit> {
-        Call::new(ByKey { limiter: self, key: key.to_key_bytes(), limits: None }, Verb::Acquire)
+        Call::new(ByKey::new(self, key.to_key_bytes()), Verb::Acquire)
     }
 
     /// What [`check`](Self::check) would say. It charges nothing, starts no ban and raises no event.
     #[inline]
     pub fn peek<'a>(&'a self, key: impl Key) -> Call<'a, ByKey<'a>> {
-        Call::new(ByKey { limiter: self, key: key.to_key_bytes(), limits: None }, Verb::Peek)
+        Call::new(ByKey::new(self, key.to_key_bytes()), Verb::Peek)
     }
 
     /// Refuses `key` as `banned` for `duration`, in every process on the store. It only ever lengthens a
@@ -146,15 +140,17 @@ impl Limiter {
     #[doc(hidden)]
     #[inline(always)]
     pub fn admits_at_once(&self, key: KeyBytes, waits: bool) -> bool {
-        let subject = ByKey { limiter: self, key, limits: None };
+        let subject = ByKey::new(self, key);
         // Told that the caller waits, the check leaves a denial to the call that follows.
         (!waits || self.rule.context.queues.is_empty()) && subject.check(1, true).is_some()
     }
 
-    /// Whether it is known to have a [lone](Rule::lone) limit, without a look at its limits.
+    /// Whether a request has slots to hold or an outcome to give.
     #[cfg(feature = "tower")]
-    pub(crate) fn is_plain(&self) -> bool {
-        self.lone.is_some() && !self.current.changed.load(SeqCst)
+    #[inline]
+    pub(crate) fn needs_permit(&self) -> bool {
+        let is_plain = self.lone.is_some() && !self.current.changed.load(SeqCst);
+        !is_plain && self.rule.needs_permit(&self.current.limits.load())
     }
 
     /// The limits in force.
@@ -192,120 +188,6 @@ impl Limiter {
     pub async fn shutdown(&self) {
         self.rule.backend.end_leases();
         self.rule.context.chores_done().await;
-    }
-}
-
-impl LimiterBuilder {
-    /// As the statement `ban`: refuses a key for `duration` once a rate limit has denied it.
-    pub fn ban(self, duration: Duration) -> Self {
-        self.with(|terms| terms.ban = Some(duration))
-    }
-
-    /// As the statement `lease`: lets this process take slices of a shared limit and spend each for up to
-    /// `duration`.
-    pub fn lease(self, duration: Duration) -> Self {
-        self.with(|terms| terms.lease = Some(duration))
-    }
-
-    /// As the statement `breaker`: gives each key a circuit breaker, which learns from permits.
-    pub fn breaker(self, breaker: BreakerSettings) -> Self {
-        self.with(|terms| terms.breaker = Some(breaker))
-    }
-
-    /// Makes the limiter. It does no I/O, so it works while the store is down.
-    ///
-    /// # Errors
-    ///
-    /// If the limits or a setting are not valid, or there is a store but no name.
-    pub fn build(self) -> Result<Limiter, Error> {
-        let (terms, setup) = (self.rules?, self.setup);
-        terms.validate()?;
-        let (context, store) = (setup.context(setup.store.is_some())?, Name::new("default"));
-        let backend = match &setup.store {
-            Some(given) => Backend::new(&context, store, given.clone(), setup.budget),
-            None => setup.own_memory(&context),
-        };
-        backend.remote().inspect(|remote| remote.link.tune(&setup.defaults));
-        let rule =
-            Rule::new(&context, context.name, &completed(&terms, &setup.defaults), (store, backend), None);
-        let (lone, limits) = (rule.lone(&terms.limits), ArcSwap::from_pointee(terms.limits.clone()));
-        let in_memory = lone.filter(|_| rule.backend.remote().is_none());
-        let lane = in_memory.map(|quota| Lane::new(rule.backend.memory(), rule.scope, quota));
-        Ok(Limiter {
-            lane,
-            rule,
-            lone,
-            current: Arc::new(Current { changed: AtomicBool::new(false), limits, terms }),
-        })
-    }
-
-    fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
-        self.rules.iter_mut().next().map(change);
-        self
-    }
-}
-
-impl ByKey<'_> {
-    /// Whether the limits are those that the limiter was built with.
-    #[inline(always)]
-    fn has_first_limits(&self) -> bool {
-        self.limits.is_none() && !self.limiter.current.changed.load(SeqCst)
-    }
-
-    /// Works the decision out again, so that a check which is not reported needs only what its caller reads.
-    #[inline(never)]
-    fn report(self, lane: &Lane, level: Level) {
-        self.limiter.rule.decide(&self.key, (*lane.quota(), lane.answer(level), false), false);
-    }
-}
-
-impl<'a> Subject<'a> for ByKey<'a> {
-    #[inline(always)]
-    fn context(&self) -> &Context {
-        &self.limiter.rule.context
-    }
-
-    #[inline(always)]
-    fn check(&self, cost: u64, waits: bool) -> Option<Brief> {
-        let lane = self.limiter.lane.as_ref().filter(|_| self.has_first_limits())?;
-        let (rule, level) = (&self.limiter.rule, lane.check_bucket(&self.key, cost)?);
-        let brief = rule.brief((*lane.quota(), lane.answer(level), false), waits)?;
-        if rule.context.wants_report(brief.reason.is_none()) {
-            Self::report(*self, lane, level);
-        }
-        Some(brief)
-    }
-
-    #[inline(never)]
-    fn check_further(&self, cost: u64, waits: bool) -> Option<Brief> {
-        let Limiter { rule, lone, lane, .. } = self.limiter;
-        let quota = lone.as_ref().filter(|_| self.has_first_limits())?;
-        match lane {
-            Some(lane) => rule.decide(&self.key, (*quota, lane.check(&self.key, cost)?, false), waits),
-            None => rule.check(&self.key, quota, cost, waits),
-        }
-    }
-
-    fn direct(&self, cost: u64) -> Option<Direct<'a>> {
-        let Limiter { rule, lone, current, .. } = self.limiter;
-        Direct::new(rule, &current.terms.limits, self.key, lone.filter(|_| self.has_first_limits())?, cost)
-    }
-
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, _first: bool, hurries: bool) -> Option<Brief> {
-        let Limiter { rule, current, .. } = self.limiter;
-        let changed = current.changed.load(SeqCst).then(|| current.limits.load());
-        let given = self.limits.or(changed.as_ref().map(|limits| &***limits));
-        let limits = given.unwrap_or(&current.terms.limits);
-        // The limit that it was built with has had its turn.
-        if hurries
-            && given.is_some()
-            && let Some(quota) = rule.lone(limits)
-            && let Some(decision) = rule.check(&self.key, &quota, costs.own.unwrap_or(1), attempt.waits)
-        {
-            return Some(decision);
-        }
-        attempt.steps.push(Step::new(rule, limits, self.key, costs, None));
-        None
     }
 }
 

@@ -1,0 +1,68 @@
+//! Setting up a [`Limiter`].
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use throttlex_core::{BreakerSettings, Lane, Name};
+use throttlex_policy::{Error, Terms};
+
+use super::{Current, Limiter};
+use crate::builder::{Builder, completed};
+use crate::engine::{Backend, Rule};
+
+/// The builder of a [`Limiter`].
+pub type LimiterBuilder = Builder<Result<Terms, Error>>;
+
+impl LimiterBuilder {
+    /// As the statement `ban`: refuses a key for `duration` once a rate limit has denied it.
+    pub fn ban(self, duration: Duration) -> Self {
+        self.with(|terms| terms.ban = Some(duration))
+    }
+
+    /// As the statement `lease`: lets this process take slices of a shared limit and spend each for up to
+    /// `duration`.
+    pub fn lease(self, duration: Duration) -> Self {
+        self.with(|terms| terms.lease = Some(duration))
+    }
+
+    /// As the statement `breaker`: gives each key a circuit breaker, which learns from permits.
+    pub fn breaker(self, breaker: BreakerSettings) -> Self {
+        self.with(|terms| terms.breaker = Some(breaker))
+    }
+
+    /// Makes the limiter. It does no I/O, so it works while the store is down.
+    ///
+    /// # Errors
+    ///
+    /// If the limits or a setting are not valid, or there is a store but no name.
+    pub fn build(self) -> Result<Limiter, Error> {
+        let (terms, setup) = (self.rules?, self.setup);
+        terms.validate()?;
+        let (context, store) = (setup.context(setup.store.is_some())?, Name::new("default"));
+        let backend = match &setup.store {
+            Some(given) => Backend::new(&context, store, given.clone(), setup.budget),
+            None => setup.own_memory(&context),
+        };
+        backend.remote().inspect(|remote| remote.link.tune(&setup.defaults));
+        let rule =
+            Rule::new(&context, context.name, &completed(&terms, &setup.defaults), (store, backend), None);
+        let (lone, limits) = (rule.lone(&terms.limits), ArcSwap::from_pointee(terms.limits.clone()));
+        let in_memory = lone.filter(|_| rule.backend.remote().is_none());
+        let lane = in_memory.map(|quota| Lane::new(rule.backend.memory(), rule.scope, quota));
+        Ok(Limiter {
+            lane,
+            rule,
+            lone,
+            current: Arc::new(Current { changed: AtomicBool::new(false), limits, terms }),
+        })
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
+        if let Ok(terms) = &mut self.rules {
+            change(terms);
+        }
+        self
+    }
+}
