@@ -40,7 +40,7 @@ fn apps() -> Vec<(&'static str, Router)> {
     let mut governor = GovernorConfigBuilder::default();
     let governor = governor.per_nanosecond(1_000).burst_size(1_000_000).use_headers().finish().unwrap();
     let limiter = || Limiter::new("1M/s burst 1M").unwrap();
-    let policy = PolicyLimiter::new(POLICY.parse().unwrap()).unwrap();
+    let policy = || PolicyLimiter::new(POLICY.parse().unwrap()).unwrap();
     let apps = [
         ("bare axum", bare()),
         ("tower-governor", bare().layer(GovernorLayer::new(governor))),
@@ -49,7 +49,11 @@ fn apps() -> Vec<(&'static str, Router)> {
             "ThrottleX, `Limiter`, `with_admission`",
             bare().layer(RateLimitLayer::new(limiter()).with_admission()),
         ),
-        ("ThrottleX, `PolicyLimiter`", bare().layer(RateLimitLayer::new(policy))),
+        ("ThrottleX, `PolicyLimiter`", bare().layer(RateLimitLayer::new(policy()))),
+        (
+            "ThrottleX, `PolicyLimiter`, `attributes`",
+            bare().layer(RateLimitLayer::new(policy()).attributes(|_, request| request.with("plan", "free"))),
+        ),
     ];
     // This builds each route once, as serving does.
     apps.map(|(name, app)| (name, app.with_state(()))).into()
