@@ -11,7 +11,7 @@ use throttlex_core::time::micros;
 use throttlex_policy::Limits;
 
 use crate::decision::{Allowed, Decision, Denied};
-use crate::engine::{Attempt, Conclusion, Costs, Patience, Subject, Verb, wait};
+use crate::engine::{Attempt, Conclusion, Costs, Patience, Plan, Subject, Verb, wait};
 use crate::limiter::ByKey;
 use crate::permit::Permit;
 
@@ -118,7 +118,7 @@ impl<'a, T> Call<'a, ByKey<'a>, T> {
     }
 }
 
-impl<'a, S: Subject<'a> + Copy + Unpin + 'a, T: Grant> Future for Call<'a, S, T> {
+impl<'a, S: Subject<'a>, T: Grant> Future for Call<'a, S, T> {
     type Output = Result<T, Denied>;
 
     #[inline(always)]
@@ -143,7 +143,7 @@ impl<'a, S: Subject<'a> + Copy + Unpin + 'a, T: Grant> Future for Call<'a, S, T>
 }
 
 #[inline(never)]
-fn poll_in_full<'a, S: Subject<'a> + Copy + 'a, T: Grant>(
+fn poll_in_full<'a, S: Subject<'a>, T: Grant>(
     call: &mut Call<'a, S, T>,
     cx: &mut Context<'_>,
     answer: &mut Poll<Result<T, Denied>>,
@@ -152,7 +152,7 @@ fn poll_in_full<'a, S: Subject<'a> + Copy + 'a, T: Grant>(
 }
 
 #[inline(always)]
-fn poll_attempt<'a, S: Subject<'a> + Copy + 'a, T: Grant>(
+fn poll_attempt<'a, S: Subject<'a>, T: Grant>(
     call: &mut Call<'a, S, T>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<T, Denied>> {
@@ -169,34 +169,53 @@ fn poll_attempt<'a, S: Subject<'a> + Copy + 'a, T: Grant>(
         let pending = Box::pin(async move { direct.decide().await.into_result().map(checked) });
         return call.pending.insert(pending).poll_unpin(cx);
     }
-    // A waiter tries at once only where nobody is ahead of it.
-    let begins = patience.is_none() || subject.context().queues.is_empty();
-    let mut attempt = Attempt::new(verb, patience.is_some());
-    if let Some(brief) = subject.plan(&call.costs, &mut attempt, true, begins && verb == Verb::Check)
-        && let Some(checked) = T::CHECKED
-    {
-        return Poll::Ready(Decision::from(brief).into_result().map(checked));
-    }
-    let answer = move |conclusion: Conclusion| {
+    let mut answer = Poll::Pending;
+    subject.plan(verb != Verb::Peek, |plan| begin(call, plan, &mut answer));
+    call.pending.as_mut().map_or(answer, |pending| pending.poll_unpin(cx))
+}
+
+/// Gives the `answer` if that needs no I/O and no wait, and otherwise makes the call's future.
+#[inline(always)]
+fn begin<'a, S: Subject<'a>, T: Grant>(
+    call: &mut Call<'a, S, T>,
+    plan: &Plan<'_>,
+    answer: &mut Poll<Result<T, Denied>>,
+) {
+    let (subject, verb, patience, waits) = (call.subject, call.verb, call.patience, call.patience.is_some());
+    let conclude = move |conclusion: Conclusion| {
         if verb != Verb::Peek {
             subject.context().report(&conclusion.decision, conclusion.key.as_ref());
         }
         T::granted(conclusion)
     };
-    if begins && attempt.advance() && (patience.is_none() || attempt.has_admitted()) {
-        return Poll::Ready(answer(attempt.conclude()));
+    // A waiter tries at once only where nobody is ahead of it.
+    let begins = !waits || subject.context().queues.is_empty();
+    if let (Some(checked), Verb::Check, true) = (T::CHECKED, verb, begins)
+        && let Some(brief) = plan.check(&call.costs, waits)
+    {
+        *answer = Poll::Ready(Decision::from(brief).into_result().map(checked));
+        return;
     }
-    let pending: BoxFuture<'a, Result<T, Denied>> = match patience {
+    if begins && let Some(conclusion) = plan.decide_here(&call.costs, verb, waits) {
+        *answer = Poll::Ready(conclude(conclusion));
+        return;
+    }
+    let mut attempt = Attempt::new(plan, &call.costs, verb, waits);
+    if begins && attempt.advance() && (!waits || attempt.has_admitted()) {
+        *answer = Poll::Ready(conclude(attempt.conclude()));
+        return;
+    }
+    let costs = std::mem::take(&mut call.costs);
+    call.pending = Some(match patience {
         None => Box::pin(async move {
             attempt.run().await;
-            answer(attempt.conclude())
+            conclude(attempt.conclude())
         }),
-        Some(patience) => {
-            let costs = std::mem::take(&mut call.costs);
-            Box::pin(async move { answer(wait(&subject, &costs, attempt, begins, patience).await) })
-        }
-    };
-    call.pending.insert(pending).poll_unpin(cx)
+        Some(patience) => Box::pin(async move {
+            let next_attempt = || subject.plan(false, |plan| Attempt::new(plan, &costs, verb, true));
+            conclude(wait(subject.context(), attempt, &next_attempt, begins, patience).await)
+        }),
+    });
 }
 
 #[inline(never)]

@@ -83,9 +83,9 @@ pub use throttlex_core::breaker::BreakerState;
 #[cfg(feature = "testkit")]
 pub use throttlex_core::testkit;
 pub use throttlex_core::{
-    Adaptive, Algorithm, BreakerSettings, Clock, Cost, Key, KeyBytes, KeyWriter, Limit, ManualClock,
-    MemoryStats, MemoryStore, Name, OnFailure, Period, Reason, Store, StoreError, SystemClock, async_trait,
-    cas,
+    Adaptive, Algorithm, BreakerError, BreakerSettings, Clock, Cost, Key, KeyBytes, KeyWriter, Limit,
+    LimitError, ManualClock, MemoryStats, MemoryStore, Name, OnFailure, Period, Reason, Store, StoreError,
+    SystemClock, async_trait, cas,
 };
 /// ```
 /// use throttlex::{Denied, throttle};

@@ -78,6 +78,13 @@ impl LimitStatus {
         Self { quota, remaining: left.remaining, reset, rule: Some(rule), cost_name }
     }
 
+    /// Whether the two are of one rule and limit.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn has_limit_of(&self, other: &Self) -> bool {
+        (self.rule, self.quota, self.cost_name) == (other.rule, other.quota, other.cost_name)
+    }
+
     #[inline(always)]
     pub(crate) fn deciding(self) -> Self {
         Self { reset: self.reset | Self::DECIDING, ..self }

@@ -14,7 +14,7 @@ use throttlex_core::{
 };
 
 use super::verdict::verdict;
-use super::{Backend, Holding, Site, Step};
+use super::{Backend, Costs, Holding, Plan, Site, Step};
 use crate::decision::Decision;
 use crate::event::Event;
 use crate::remote::{Errand, SLOT_TTL};
@@ -29,12 +29,12 @@ pub(crate) enum Verb {
 
 /// Dropping an attempt takes back whatever it has charged, as far as that can be done.
 pub(crate) struct Attempt {
-    pub(crate) steps: Few<Step>,
-    pub(crate) verb: Verb,
+    pub(super) steps: Few<Step>,
+    verb: Verb,
     /// Waiters start no bans.
-    pub(crate) waits: bool,
+    waits: bool,
     /// Known once the enforced round is over, or from the start if no rule has a say.
-    pub(crate) decision: Option<Decision>,
+    pub(super) decision: Option<Decision>,
     /// The step whose rule decided.
     deciding: Option<usize>,
     ticket: Ticket,
@@ -65,13 +65,12 @@ struct Sent {
 type Group = SmallVec<[usize; 4]>;
 
 impl Attempt {
-    #[inline(always)]
-    pub(crate) fn new(verb: Verb, waits: bool) -> Self {
+    pub(crate) fn new(plan: &Plan<'_>, costs: &Costs<'_>, verb: Verb, waits: bool) -> Self {
         Self {
-            steps: Few::new(),
+            steps: plan.claims.iter().map(|claim| Step::new(claim, costs, plan.request)).collect(),
             verb,
             waits,
-            decision: None,
+            decision: plan.refusal.map(Decision::refusal),
             deciding: None,
             ticket: Ticket::random(),
             round: None,
@@ -115,7 +114,7 @@ impl Attempt {
         let acquired = self.verb == Verb::Acquire && decision.reason.is_none();
         let mut holdings = Few::new();
         if acquired {
-            holdings.extend(self.steps.iter_mut().filter_map(|step| Holding::of(step, self.ticket)));
+            holdings.extend(self.steps.iter_mut().filter_map(|step| step.hold(self.ticket)));
         }
         self.steps.clear();
         Conclusion { decision, key, holdings }
@@ -309,14 +308,14 @@ impl Attempt {
             }
         }
         if self.decision.is_none() {
-            let (decision, deciding) = verdict(steps);
+            let (decision, deciding) = verdict(steps.iter().map(Step::answered));
             (self.decision, self.deciding) = (Some(decision), deciding);
             if self.refused || self.verb == Verb::Peek {
                 self.round = Some(0..0);
                 return;
             }
         } else if let ([shadow], true) = (&*steps, self.refused)
-            && let Err(denied) = &verdict(steps).0.into_result()
+            && let Err(denied) = &verdict(steps.iter().map(Step::answered)).0.into_result()
         {
             shadow.rule.context.emit(Event::ShadowDenied { key: &shadow.part.key, denied });
         }
@@ -346,7 +345,7 @@ impl Attempt {
     /// A call whose answer was not heard may have been applied. Its rates stay charged, but no slot leaks.
     fn release_unheard(&self, group: &[usize], mode: Mode) {
         if let Mode::Hold { ticket, .. } = mode {
-            let holding = group.iter().map(|index| &self.steps[*index]).filter(|step| step.has_slots());
+            let holding = group.iter().map(|index| &self.steps[*index]).filter(|step| step.part.has_slots());
             holding.for_each(|step| step.amend(Site::Store, Action::Release(ticket)));
         }
     }

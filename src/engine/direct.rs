@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use throttlex_core::{Charge, Charges, KeyBytes, Mode, Part, Quota, StoreError, Verdict};
 use throttlex_policy::Limits;
 
-use super::{Attempt, Costs, Rule, Step, Verb};
+use super::{Attempt, Claim, Costs, Plan, Rule, Verb};
 use crate::decision::Decision;
 use crate::remote::Errand;
 
@@ -59,10 +59,10 @@ impl<'a> Direct<'a> {
             remote.learn(rule, part, ruling);
             return brief.into();
         }
-        let (mut attempt, costs) =
-            (Attempt::new(Verb::Check, false), Costs { own: Some(charge.cost), ..Costs::default() });
-        attempt.steps.push(Step::new(rule, self.limits, part.key, &costs, None));
-        let decision = attempt.conclude_with(answer).decision;
+        let claims = &[Claim { rule, limits: self.limits, key: part.key }];
+        let costs = Costs { own: Some(charge.cost), ..Costs::default() };
+        let decision =
+            Attempt::new(&Plan::new(claims), &costs, Verb::Check, false).conclude_with(answer).decision;
         rule.context.report(&decision, Some(&part.key));
         decision
     }

@@ -9,10 +9,12 @@ use futures::future::join;
 use smallvec::{SmallVec, smallvec};
 use smol::lock::Mutex;
 use throttlex_core::{
-    Action, Algorithm, Charge, Cost, Few, KeyBytes, MAX_COUNT, Name, Quota, Receipt, Refund, Ticket,
+    Action, Algorithm, Charge, Cost, Few, KeyBytes, MAX_COUNT, Name, Part, Quota, Receipt, Refund, Ruling,
+    Ticket,
 };
+use throttlex_policy::Limits;
 
-use super::{Backend, Rule, Site, Step};
+use super::{Backend, Rule, Site};
 use crate::guard::Entry;
 
 /// Dropping it applies the costs that are still to be settled, and frees its slots.
@@ -56,33 +58,32 @@ struct Line {
 type Charged = SmallVec<[(Receipt, u64); 1]>;
 
 impl Holding {
-    /// Takes over what an admitted step has charged. `None` if there is nothing to look after.
-    pub(super) fn of(step: &mut Step, ticket: Ticket) -> Option<Self> {
-        let (site, entry) = (step.charged.take(), step.entry.take());
-        if site.is_none() && entry.is_none() {
-            return None;
-        }
+    /// Takes over an admitted part: what is `charged` at a site under a ticket, and its `entry` in the guard.
+    #[inline]
+    pub(super) fn new(
+        rule: &Arc<Rule>,
+        limits: &Limits,
+        part: &Part,
+        ruling: &Ruling,
+        charged: Option<(Site, Ticket)>,
+        entry: Option<Entry>,
+    ) -> Self {
+        let (site, ticket) = charged.unzip();
         let (mut lines, mut charged) = (SmallVec::new(), SmallVec::new());
-        for ((limit, charge), outcome) in
-            step.limits.iter().zip(&step.part.charges).zip(&step.ruling.outcomes)
-        {
+        for ((limit, charge), outcome) in limits.iter().zip(&part.charges).zip(&ruling.outcomes) {
             if site.is_some() && limit.algorithm != Algorithm::Concurrent {
-                lines.push(Line {
-                    quota: charge.quota,
-                    cost: limit.cost,
-                    actual: AtomicU64::new(charge.cost),
-                });
+                let actual = AtomicU64::new(charge.cost);
+                lines.push(Line { quota: charge.quota, cost: limit.cost, actual });
                 charged.push(smallvec![(outcome.receipt, charge.cost)]);
             }
         }
-        let (rule, key) = (step.rule.clone(), step.part.key);
-        let slots = (site.is_some() && step.has_slots()).then_some(ticket);
+        let (rule, key, slots) = (rule.clone(), part.key, ticket.filter(|_| part.has_slots()));
         if let (Some(Site::Store), Some(ticket), Some(remote)) = (site, slots, rule.backend.remote()) {
             remote.renewals.keep(&remote.link, ticket, rule.scope, key);
         }
         let ledger =
             Ledger { rule, key, site: site.unwrap_or(Site::Store), lines, charged: Mutex::new(charged) };
-        Some(Self { ledger: Arc::new(ledger), slots, entry, unsettled: AtomicBool::new(false) })
+        Self { ledger: Arc::new(ledger), slots, entry, unsettled: AtomicBool::new(false) }
     }
 
     pub(crate) fn rule(&self) -> Name {
@@ -157,7 +158,7 @@ impl Ledger {
                 Ordering::Greater => {
                     charges.push(Charge {
                         quota: line.quota,
-                        cost_name: line.cost_name(),
+                        cost_name: line.cost.name(),
                         cost: actual - total,
                         up_to: 0,
                     });
@@ -204,10 +205,6 @@ impl Ledger {
 }
 
 impl Line {
-    fn cost_name(&self) -> Option<Name> {
-        if let Cost::Named(name) = self.cost { Some(name) } else { None }
-    }
-
     fn take_back(&self, charged: &mut Charged, mut excess: u64, refunds: &mut Few<Refund>) {
         while excess > 0
             && let Some((receipt, left)) = charged.pop()
@@ -217,7 +214,7 @@ impl Line {
             if amount > 0 {
                 refunds.push(Refund {
                     quota: self.quota,
-                    cost_name: self.cost_name(),
+                    cost_name: self.cost.name(),
                     receipt,
                     charged: left,
                     amount,

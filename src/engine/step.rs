@@ -3,20 +3,14 @@
 use std::sync::Arc;
 
 use throttlex_core::{
-    Action, Algorithm, Charge, Cost, Few, Fit, KeyBytes, Limit, MAX_COUNT, Micros, Outcome, Part, Place,
-    Quota, Reason, Refund, Ruling, Standing, Ticket,
+    Action, Algorithm, Charge, Few, Fit, Micros, Outcome, Part, Place, Quota, Reason, Refund, Ruling,
+    Standing, Ticket,
 };
 use throttlex_policy::{Limits, Request};
 
-use super::Rule;
+use super::verdict::{Answered, Refusal};
+use super::{Claim, Costs, Holding, Rule};
 use crate::guard::Entry;
-
-/// The costs that a caller has given.
-#[derive(Clone, Default)]
-pub(crate) struct Costs<'a> {
-    pub(crate) own: Option<u64>,
-    pub(crate) named: Few<(&'a str, u64)>,
-}
 
 pub(crate) struct Step {
     pub(crate) rule: Arc<Rule>,
@@ -47,25 +41,10 @@ pub(crate) enum Site {
     Lease(Ticket),
 }
 
-/// A denial that is not a store's ruling.
-#[derive(Clone, Copy)]
-pub(super) struct Refusal {
-    pub(super) reason: Reason,
-    pub(super) wait: Micros,
-    /// The limit at fault, if one is.
-    pub(super) limit: Option<usize>,
-}
-
 impl Step {
-    /// Costs that the caller has not given come from the policy's `request`.
     #[inline(always)]
-    pub(crate) fn new(
-        rule: &Arc<Rule>,
-        limits: &Limits,
-        key: KeyBytes,
-        costs: &Costs<'_>,
-        request: Option<&Request<'_>>,
-    ) -> Self {
+    pub(super) fn new(claim: &Claim<'_>, costs: &Costs<'_>, request: Option<&Request<'_>>) -> Self {
+        let &Claim { rule, limits, key } = claim;
         let mut step = Self {
             rule: rule.clone(),
             limits: limits.clone(),
@@ -79,26 +58,19 @@ impl Step {
             late: false,
             degraded: false,
         };
-        for (index, (limit, quota)) in limits.entries().iter().enumerate() {
-            let cost = costs.under(limit, request);
-            let fault = match cost {
-                None => Some(Reason::Invalid),
-                Some(cost) => (cost > most(limit, quota)).then_some(Reason::Never),
-            };
-            if let Some(reason) = fault
-                && step.refusal.is_none_or(|first| (first.reason, reason) == (Reason::Never, Reason::Invalid))
-            {
-                step.refusal = Some(Refusal { reason, wait: 0, limit: Some(index) });
-            }
-            let cost = cost.unwrap_or(0).min(MAX_COUNT + 1);
-            step.part.charges.push(Charge { quota: *quota, cost_name: limit.cost_name(), cost, up_to: 0 });
-        }
+        step.refusal = costs.charge(limits, request, &mut step.part.charges);
         step
     }
 
-    /// Whether it has a concurrency limit.
-    pub(crate) fn has_slots(&self) -> bool {
-        self.part.charges.iter().any(|charge| charge.quota.algorithm() == Algorithm::Concurrent)
+    pub(super) fn answered(&self) -> Answered<'_> {
+        Answered { part: &self.part, ruling: &self.ruling, refusal: self.refusal, degraded: self.degraded }
+    }
+
+    /// Hands over what an admitted step has charged. `None` if there is nothing to look after.
+    pub(super) fn hold(&mut self, ticket: Ticket) -> Option<Holding> {
+        let (charged, entry) = (self.charged.take().map(|site| (site, ticket)), self.entry.take());
+        (charged.is_some() || entry.is_some())
+            .then(|| Holding::new(&self.rule, &self.limits, &self.part, &self.ruling, charged, entry))
     }
 
     /// Whether no wait can make it fit.
@@ -152,7 +124,7 @@ impl Step {
     /// Frees the slots that a check held only while its other steps were decided.
     pub(super) fn release(&mut self, ticket: Ticket) {
         if let Some(site) = self.charged
-            && self.has_slots()
+            && self.part.has_slots()
         {
             self.uncount(|quota| quota.algorithm() == Algorithm::Concurrent);
             self.amend(site, Action::Release(ticket));
@@ -184,24 +156,4 @@ impl Step {
             }
         }
     }
-}
-
-impl Costs<'_> {
-    /// `None` if the limit's named cost is missing.
-    fn under(&self, limit: &Limit, request: Option<&Request<'_>>) -> Option<u64> {
-        match limit.cost {
-            Cost::Fixed(cost) => Some(cost),
-            Cost::Request if limit.algorithm == Algorithm::Concurrent => Some(1),
-            Cost::Request => Some(self.own.or(request.map(Request::own_cost)).unwrap_or(1)),
-            Cost::Named(name) => {
-                let given = self.named.iter().rfind(|(given, _)| *given == name.as_str());
-                given.map(|(_, cost)| *cost).or_else(|| request?.named_cost(name.as_str()))
-            }
-        }
-    }
-}
-
-/// The largest cost that a limit can ever hold.
-fn most(limit: &Limit, quota: &Quota) -> u64 {
-    limit.adaptive.filter(|_| limit.burst.is_none()).map_or(quota.capacity(), |adaptive| adaptive.high)
 }

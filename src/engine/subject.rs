@@ -1,10 +1,10 @@
 //! What the engine needs to know of a request.
 
-use super::{Attempt, Context, Costs, Direct};
+use super::{Context, Direct, Plan};
 use crate::decision::Brief;
 
 /// Who asks, and of which limiter. Its ways to decide are tried in this order, the shortest first.
-pub(crate) trait Subject<'a>: Send + Sync {
+pub(crate) trait Subject<'a>: Copy + Send + Sync + Unpin + 'a {
     fn context(&self) -> &Context;
 
     /// Decides a check at once, if that is a matter of a few instructions. See [`Rule::check`](super::Rule).
@@ -25,7 +25,6 @@ pub(crate) trait Subject<'a>: Send + Sync {
         None
     }
 
-    /// Gives `attempt` its steps, by the limits that are in force now. If it `hurries`, it may
-    /// [check](super::Rule::check) instead. Only the `first` plan of a call raises events.
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, first: bool, hurries: bool) -> Option<Brief>;
+    /// Lends `decide` the rules and limits that are in force now. It raises events only if it `reports`.
+    fn plan<R>(&self, reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R;
 }

@@ -2,11 +2,27 @@
 
 use std::cmp::Reverse;
 
-use throttlex_core::{Fit, Micros, Reason, Standing};
+use throttlex_core::{Fit, Micros, Part, Reason, Ruling, Standing};
 
-use super::Step;
 use crate::decision::Decision;
 use crate::status::LimitStatus;
+
+/// What has come of one rule's part of a request.
+pub(super) struct Answered<'a> {
+    pub(super) part: &'a Part,
+    pub(super) ruling: &'a Ruling,
+    pub(super) refusal: Option<Refusal>,
+    pub(super) degraded: bool,
+}
+
+/// A denial that is not a store's ruling.
+#[derive(Clone, Copy)]
+pub(super) struct Refusal {
+    pub(super) reason: Reason,
+    pub(super) wait: Micros,
+    /// The limit at fault, if one is.
+    pub(super) limit: Option<usize>,
+}
 
 /// One reason to deny.
 #[derive(Clone, Copy)]
@@ -19,12 +35,15 @@ struct Objection {
 }
 
 /// The decision, and the step whose rule gives it.
-pub(super) fn verdict(steps: &[Step]) -> (Decision, Option<usize>) {
+#[inline(always)]
+pub(super) fn verdict<'a>(
+    mut steps: impl ExactSizeIterator<Item = Answered<'a>> + Clone,
+) -> (Decision, Option<usize>) {
     let mut decision = Decision::default();
     let mut strongest: Option<Objection> = None;
     let mut tightest: Option<(u64, usize, usize)> = None;
-    for (index, step) in steps.iter().enumerate() {
-        let (start, ruling) = (decision.limits.as_slice().len(), &step.ruling);
+    for (index, step) in steps.clone().enumerate() {
+        let (start, ruling) = (decision.limits.as_slice().len(), step.ruling);
         let mut object = |reason: Reason, wait: Micros, limit: Option<usize>| {
             let objection = Objection { reason, wait, step: index, limit: limit.map(|limit| start + limit) };
             decision.retry_after = decision.retry_after.max(wait);
@@ -67,12 +86,12 @@ pub(super) fn verdict(steps: &[Step]) -> (Decision, Option<usize>) {
     let (step, limit) = match (strongest, tightest) {
         (Some(objection), _) => (Some(objection.step), objection.limit),
         (None, Some((_, step, limit))) => (Some(step), Some(limit)),
-        (None, None) => ((!steps.is_empty()).then_some(0), None),
+        (None, None) => ((steps.len() > 0).then_some(0), None),
     };
     if let Some(limit) = limit {
         decision.limits.mark_deciding(limit);
     }
-    decision.rule = step.map(|step| steps[step].part.scope.rule());
+    decision.rule = step.and_then(|step| steps.nth(step)).map(|step| step.part.scope.rule());
     decision.reason = strongest.map(|objection| objection.reason);
     if decision.reason.is_some_and(Reason::is_permanent) {
         decision.retry_after = 0;

@@ -5,7 +5,7 @@ use throttlex_core::time::{MILLISECOND, SECOND};
 use throttlex_core::{Clock, Few, KeyBytes, Micros};
 
 use super::queue::{QueueId, Spot};
-use super::{Attempt, Conclusion, Context, Costs, Step, Subject};
+use super::{Attempt, Conclusion, Context, Step};
 use crate::decision::Decision;
 
 /// The first and the longest pause between attempts where no wait is known.
@@ -23,22 +23,21 @@ pub(crate) enum Patience {
     Unbounded,
 }
 
-/// Repeats attempts, from the planned `attempt` on, until one admits or waiting cannot help. If the
-/// attempt has not `begun`, it lets those who are already waiting go first.
+/// Repeats attempts, from this `attempt` on, until one admits or waiting cannot help. If the attempt has not
+/// `begun`, it lets those who are already waiting go first.
 pub(crate) async fn wait(
-    subject: &dyn Subject<'_>,
-    costs: &Costs<'_>,
+    context: &Context,
     mut attempt: Attempt,
+    next_attempt: &(dyn Fn() -> Attempt + Sync),
     begun: bool,
     patience: Patience,
 ) -> Conclusion {
-    let mut waiter = Waiter::new(subject.context(), patience);
+    let mut waiter = Waiter::new(context, patience);
     if !begun && let Some((id, key, denial)) = waiter.queue_ahead(&attempt) {
         if let Err(denial) = waiter.line_up(id, denial).await {
             return Conclusion { decision: denial, key: Some(key), holdings: Few::new() };
         }
-        attempt = Attempt::new(attempt.verb, true);
-        subject.plan(costs, &mut attempt, false, false);
+        attempt = next_attempt();
     }
     loop {
         attempt.run().await;
@@ -57,8 +56,7 @@ pub(crate) async fn wait(
         if let Err(decision) = waited {
             return Conclusion { decision, ..conclusion };
         }
-        attempt = Attempt::new(attempt.verb, true);
-        subject.plan(costs, &mut attempt, false, false);
+        attempt = next_attempt();
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use throttlex_core::{Algorithm, Cost, Limit, Micros, Period};
+use throttlex_core::{Algorithm, Micros, Period};
 
 use crate::LimitStatus;
 
@@ -57,7 +57,9 @@ struct Writer {
 }
 
 struct Item {
-    of: (&'static str, Limit),
+    /// The status that it was written for.
+    of: LimitStatus,
+    has_reset: bool,
     /// Its separator and name in the policy's text. They are the same in both fields.
     opening: Range<usize>,
 }
@@ -103,7 +105,7 @@ pub(super) fn policy_names(limits: &[LimitStatus]) -> impl Iterator<Item = (Poli
 /// Appends, as the lines of a list add up and another layer may have written some.
 fn write_draft(headers: &mut HeaderMap, limits: &[LimitStatus], wait: Option<Duration>) {
     WRITER.with_borrow_mut(|writer| {
-        let is_same = |(item, status): (&Item, &LimitStatus)| item.of == (status.rule(), status.limit());
+        let is_same = |(item, status): (&Item, &LimitStatus)| item.of.has_limit_of(status);
         if writer.items.len() != limits.len() || !writer.items.iter().zip(limits).all(is_same) {
             writer.describe(limits);
         }
@@ -114,8 +116,7 @@ fn write_draft(headers: &mut HeaderMap, limits: &[LimitStatus], wait: Option<Dur
             standing.integer(b";r=", status.remaining());
             // `Retry-After` must not be earlier than any `t`.
             let reset = seconds(wait.filter(|_| status.is_deciding()).unwrap_or(status.reset_after()));
-            if item.of.1.algorithm != Algorithm::Concurrent && wait.is_none_or(|wait| reset <= seconds(wait))
-            {
+            if item.has_reset && wait.is_none_or(|wait| reset <= seconds(wait)) {
                 standing.integer(b";t=", reset);
             }
         }
@@ -146,7 +147,8 @@ impl Writer {
         for (name, status) in policy_names(limits) {
             let (limit, start) = (status.limit(), policy.0.len());
             policy.text(if start == 0 { b"" } else { b", " }, name.rule, name.position);
-            self.items.push(Item { of: (name.rule, limit), opening: start..policy.0.len() });
+            let has_reset = limit.algorithm != Algorithm::Concurrent;
+            self.items.push(Item { of: *status, has_reset, opening: start..policy.0.len() });
             policy.integer(b";q=", limit.count);
             match limit.period {
                 Some(Period::Span(span)) if span.subsec_nanos() == 0 => {
@@ -155,7 +157,7 @@ impl Writer {
                 Some(_) => {}
                 None => policy.text(b";qu=", "concurrent-requests", None),
             }
-            if let Cost::Named(unit) = limit.cost {
+            if let Some(unit) = limit.cost_name() {
                 policy.text(b";throttlex-cost=", unit.as_str(), None);
             }
         }

@@ -98,8 +98,8 @@ impl Gate {
             AnyLimiter::Policy(limiter) => {
                 let (loaded, mut request) = (limiter.0.loaded.load(), Request::new());
                 self.describe(&loaded, head, &mut request)?;
-                let mut matched = Matched::new(self.context(), &loaded, &request);
-                matched.evaluate(true);
+                let mut matched = Matched::new(self.context(), &request);
+                matched.evaluate(&loaded, true);
                 self.ask_now(&matched, request.own_cost(), matched.needs_permit())
             }
         }
@@ -119,8 +119,8 @@ impl Gate {
             (AnyLimiter::Policy(limiter), None) => {
                 let (loaded, mut request) = (limiter.0.loaded.load_full(), Request::new());
                 self.describe(&loaded, head, &mut request)?;
-                let mut matched = Matched::new(self.context(), &loaded, &request);
-                matched.evaluate(true);
+                let mut matched = Matched::new(self.context(), &request);
+                matched.evaluate(&loaded, true);
                 self.ask(&matched, request.own_cost(), matched.needs_permit()).await
             }
             (AnyLimiter::Policy(limiter), Some(timeout)) => self.wait_by_policy(limiter, head, timeout).await,
@@ -130,7 +130,7 @@ impl Gate {
     #[inline(always)]
     fn ask_now<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Refusal>
     where
-        S: Subject<'a> + Copy + Unpin + 'a,
+        S: Subject<'a>,
     {
         if needs_permit || self.hands_on {
             return hold_now(subject, cost);
@@ -140,7 +140,7 @@ impl Gate {
 
     async fn ask<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Refusal>
     where
-        S: Subject<'a> + Copy + Unpin + 'a,
+        S: Subject<'a>,
     {
         if needs_permit || self.hands_on {
             return Ok(Call::<S, Permit>::new(subject, Verb::Acquire).cost(cost).await?.into());
@@ -204,7 +204,7 @@ impl Gate {
 
 /// Kept out of the way of requests that need no permit.
 #[inline(never)]
-fn hold_now<'a, S: Subject<'a> + Copy + Unpin + 'a>(subject: S, cost: u64) -> Result<Grant, Refusal> {
+fn hold_now<'a, S: Subject<'a>>(subject: S, cost: u64) -> Result<Grant, Refusal> {
     Ok(Call::<S, Permit>::new(subject, Verb::Acquire).cost(cost).blocking()?.into())
 }
 

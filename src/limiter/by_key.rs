@@ -7,7 +7,7 @@ use throttlex_policy::Limits;
 
 use super::Limiter;
 use crate::decision::Brief;
-use crate::engine::{Attempt, Context, Costs, Direct, Step, Subject};
+use crate::engine::{Claim, Context, Direct, Plan, Subject};
 
 /// Marks a [`Call`](crate::Call) to a [`Limiter`].
 #[derive(Clone, Copy, Debug)]
@@ -68,20 +68,12 @@ impl<'a> Subject<'a> for ByKey<'a> {
         Direct::new(rule, &current.terms.limits, self.key, lone.filter(|_| self.has_first_limits())?, cost)
     }
 
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, _first: bool, hurries: bool) -> Option<Brief> {
+    #[inline(always)]
+    fn plan<R>(&self, _reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
         let Limiter { rule, current, .. } = self.limiter;
         let changed = current.changed.load(SeqCst).then(|| current.limits.load());
         let given = self.limits.or(changed.as_ref().map(|limits| &***limits));
-        let limits = given.unwrap_or(&current.terms.limits);
-        // The limit that it was built with has had its turn.
-        if hurries
-            && given.is_some()
-            && let Some(quota) = rule.lone(limits)
-            && let Some(decision) = rule.check(&self.key, &quota, costs.own.unwrap_or(1), attempt.waits)
-        {
-            return Some(decision);
-        }
-        attempt.steps.push(Step::new(rule, limits, self.key, costs, None));
-        None
+        let claims = &[Claim { rule, limits: given.unwrap_or(&current.terms.limits), key: self.key }];
+        decide(&Plan { checked: given.is_none(), ..Plan::new(claims) })
     }
 }

@@ -3,12 +3,11 @@
 use std::fmt;
 
 use smallvec::SmallVec;
-use throttlex_core::{Quota, Reason};
-use throttlex_policy::{Flow, Match, Request};
+use throttlex_core::Reason;
+use throttlex_policy::{Flow, Request};
 
 use super::{Loaded, Shared};
-use crate::decision::{Brief, Decision};
-use crate::engine::{Attempt, Context, Costs, Direct, Step, Subject, Verb};
+use crate::engine::{Claim, Context, Direct, Plan, Subject};
 use crate::event::Event;
 
 /// Marks a [`Call`](crate::Call) to a [`PolicyLimiter`](super::PolicyLimiter).
@@ -22,42 +21,40 @@ pub struct ByRequest<'a> {
 /// each attempt, it sees no reload.
 pub(crate) struct Matched<'a> {
     context: &'a Context,
-    loaded: &'a Loaded,
     request: &'a Request<'a>,
-    flow: Flow,
-    rules: SmallVec<[Match<'a>; 4]>,
+    refusal: Option<Reason>,
+    claims: SmallVec<[Claim<'a>; 4]>,
 }
 
 impl<'a> Matched<'a> {
-    /// No rule has been matched until [`evaluate`](Self::evaluate), which is apart so that this is not moved.
+    /// Has no rules until [`evaluate`](Self::evaluate), which is apart so that this is not moved.
     #[inline(always)]
-    pub(crate) fn new(context: &'a Context, loaded: &'a Loaded, request: &'a Request<'a>) -> Self {
-        Self { context, loaded, request, flow: Flow::Rules, rules: SmallVec::new() }
+    pub(crate) fn new(context: &'a Context, request: &'a Request<'a>) -> Self {
+        Self { context, request, refusal: None, claims: SmallVec::new() }
     }
 
     /// Finds the rules. If it `reports`, the event hook hears of each key that lacks an attribute.
-    pub(crate) fn evaluate(&mut self, reports: bool) {
-        self.flow = self.loaded.evaluator.evaluate(self.request, |found| self.rules.push(found));
-        for found in self.rules.iter().filter(|_| reports) {
-            if let Some(attribute) = found.missing {
-                let rule = self.loaded.rules[found.rule].scope.rule().as_str();
-                self.context.emit(Event::MissingAttribute { rule, attribute: attribute.as_str() });
+    pub(crate) fn evaluate(&mut self, policy: &'a Loaded, reports: bool) {
+        let flow = policy.evaluator.evaluate(self.request, |found| {
+            let rule = &policy.rules[found.rule];
+            self.claims.push(Claim { rule, limits: found.limits, key: found.key });
+            if let Some(attribute) = found.missing.filter(|_| reports) {
+                let (rule, attribute) = (rule.scope.rule().as_str(), attribute.as_str());
+                self.context.emit(Event::MissingAttribute { rule, attribute });
             }
-        }
+        });
+        self.refusal = match flow {
+            Flow::Rules | Flow::Exempt => None,
+            Flow::Forbidden => Some(Reason::Forbidden),
+            Flow::Invalid => Some(Reason::Invalid),
+        };
     }
 
     /// Whether the request has slots to hold or an outcome to give.
     #[cfg(feature = "tower")]
     #[inline]
     pub(crate) fn needs_permit(&self) -> bool {
-        self.rules.iter().any(|found| self.loaded.rules[found.rule].needs_permit(found.limits))
-    }
-
-    /// The only rule that applies and its quota, if that is a [lone](crate::engine::Rule::lone) one.
-    #[inline]
-    fn lone(&self) -> Option<(&Match<'a>, Quota)> {
-        let [only] = &*self.rules else { return None };
-        Some((only, self.loaded.rules[only.rule].lone(only.limits)?))
+        self.claims.iter().any(|claim| claim.rule.needs_permit(claim.limits))
     }
 }
 
@@ -68,45 +65,30 @@ impl<'a> Subject<'a> for &'a Matched<'_> {
     }
 
     #[inline]
-    fn check_further(&self, cost: u64, waits: bool) -> Option<Brief> {
-        let (only, quota) = self.lone()?;
-        self.loaded.rules[only.rule].check(&only.key, &quota, cost, waits)
-    }
-
     fn direct(&self, cost: u64) -> Option<Direct<'a>> {
-        let (only, quota) = self.lone()?;
-        Direct::new(&self.loaded.rules[only.rule], only.limits, only.key, quota, cost)
+        let &[Claim { rule, limits, key }] = &*self.claims else { return None };
+        rule.backend.remote()?;
+        Direct::new(rule, limits, key, rule.lone(limits)?, cost)
     }
 
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, _first: bool, _hurries: bool) -> Option<Brief> {
-        match self.flow {
-            Flow::Rules | Flow::Exempt => {}
-            Flow::Forbidden => attempt.decision = Some(Decision::refusal(Reason::Forbidden)),
-            Flow::Invalid => attempt.decision = Some(Decision::refusal(Reason::Invalid)),
-        }
-        for found in &self.rules {
-            let rule = &self.loaded.rules[found.rule];
-            attempt.steps.push(Step::new(rule, found.limits, found.key, costs, Some(self.request)));
-        }
-        None
+    #[inline(always)]
+    fn plan<R>(&self, _reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
+        decide(&Plan { refusal: self.refusal, request: Some(self.request), ..Plan::new(&self.claims) })
     }
 }
 
-impl Subject<'_> for ByRequest<'_> {
+impl<'a> Subject<'a> for ByRequest<'a> {
     #[inline]
     fn context(&self) -> &Context {
         &self.limiter.host.context
     }
 
-    fn plan(&self, costs: &Costs<'_>, attempt: &mut Attempt, first: bool, hurries: bool) -> Option<Brief> {
+    #[inline(always)]
+    fn plan<R>(&self, reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
         let loaded = self.limiter.loaded.load();
-        let mut matched = Matched::new(self.context(), &loaded, self.request);
-        matched.evaluate(first && attempt.verb != Verb::Peek);
-        let (matched, cost) = (&matched, costs.own.unwrap_or_else(|| self.request.own_cost()));
-        if hurries && let Some(brief) = matched.check_further(cost, attempt.waits) {
-            return Some(brief);
-        }
-        matched.plan(costs, attempt, first, false)
+        let mut matched = Matched::new(self.context(), self.request);
+        matched.evaluate(&loaded, reports);
+        (&matched).plan(reports, decide)
     }
 }
 

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use crate::algorithm::{Fit, Standing};
 use crate::key_bytes::KeyBytes;
+use crate::limit::Algorithm;
 use crate::name::Name;
 use crate::quota::Quota;
 use crate::time::Micros;
@@ -116,6 +117,14 @@ pub struct Receipt {
     pub epoch: u64,
     /// When the charge was made, by the store's clock.
     pub at: Micros,
+}
+
+impl Part {
+    /// Whether it has a concurrency limit.
+    #[inline]
+    pub fn has_slots(&self) -> bool {
+        self.charges.iter().any(|charge| charge.quota.algorithm() == Algorithm::Concurrent)
+    }
 }
 
 impl Charge {

@@ -19,7 +19,8 @@ pub(super) struct Hint {
 }
 
 impl Hint {
-    /// Notes where `table` lies, if it holds anything.
+    /// Notes where `table` lies. Only an entry tells that, so an empty table has to be noted when it gets one:
+    /// a prefetch of unmapped memory walks the page tables every time, which takes longer than a check.
     pub(super) fn note(&self, table: &HashTable<Entry>) {
         let first = table.iter_buckets().next().and_then(|index| Some((index, table.get_bucket(index)?)));
         if let Some((index, entry)) = first {

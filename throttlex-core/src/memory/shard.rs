@@ -75,6 +75,9 @@ impl Shard {
                     State::pack(&record, &common.shapes).unwrap_or_else(|| State::Full(Box::new(record)));
                 self.heap += state.heap_bytes();
                 self.table.insert_unique(hash, Entry { id, state }, |entry| common.hash(entry.id));
+                if self.table.len() == 1 {
+                    common.hints[self.index].note(&self.table);
+                }
             }
             return result;
         };
