@@ -78,6 +78,14 @@ macro_rules! standing {
 standing!(Allowed);
 standing!(Denied);
 
+#[cfg(feature = "tower")]
+impl Allowed {
+    #[inline(always)]
+    pub(crate) fn into_limits(self) -> Statuses {
+        self.0.limits
+    }
+}
+
 impl Denied {
     /// The shortest wait after which the same request passes if nothing else arrives, or `None` where no
     /// wait is known to help. Under a lease, an outage or adaptation it is advice.

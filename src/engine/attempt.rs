@@ -221,12 +221,13 @@ impl Attempt {
     fn ask_memory(&mut self, group: &[usize], site: Site) {
         let Some(first) = group.first().map(|index| &self.steps[*index]) else { return };
         let (store, mode) = (first.rule.backend.memory(), self.mode(group, None));
-        let answer = match group {
-            [_] => store.decide_here(mode, std::slice::from_ref(&first.part)),
-            _ => store.decide_here(mode, &self.parts(group)),
+        let mut verdict = Verdict::new();
+        let decided = match group {
+            [_] => store.decide_here(mode, std::slice::from_ref(&first.part), &mut verdict),
+            _ => store.decide_here(mode, &self.parts(group), &mut verdict),
         };
-        match answer {
-            Ok(verdict) => self.accept(group, mode, site, verdict),
+        match decided {
+            Ok(()) => self.accept(group, mode, site, verdict),
             Err(_) => self.refuse(group, Reason::StoreUnavailable),
         }
     }

@@ -34,15 +34,16 @@ impl<'a> Plan<'a> {
         Self { claims, refusal: None, request: None, checked: false }
     }
 
-    /// As [`Rule::check`], if one rule applies and has a [lone](Rule::lone) limit.
+    /// As [`Claim::check`], if only one rule applies.
     #[inline]
     pub(crate) fn check(&self, costs: &Costs<'_>, waits: bool) -> Option<Brief> {
-        let ([Claim { rule, limits, key }], false) = (self.claims, self.checked) else { return None };
-        rule.check(key, &rule.lone(limits)?, costs.own(self.request), waits)
+        let ([only], false) = (self.claims, self.checked) else { return None };
+        only.check(costs.own(self.request), waits)
     }
 
     /// Decides a request that one store in memory has the only say on. `None` means that nothing was charged
     /// and an attempt has to decide, which it does on every denial of a caller who `waits`.
+    #[inline(always)]
     pub(crate) fn decide_here(&self, costs: &Costs<'_>, verb: Verb, waits: bool) -> Option<Conclusion> {
         let first = self.claims.first()?.rule;
         let Backend::Memory(store) = &first.backend else { return None };
@@ -62,7 +63,8 @@ impl<'a> Plan<'a> {
             Verb::Check => Mode::Check,
             Verb::Acquire => Mode::Hold { ticket: Ticket::random(), ttl: None },
         };
-        let rulings = store.decide_here(mode, &parts).ok()?;
+        let mut rulings = Few::new();
+        store.decide_here(mode, &parts, &mut rulings).ok()?;
         let ruled = || parts.iter().zip(&rulings);
         let (decision, deciding) =
             verdict(ruled().map(|(part, ruling)| Answered { part, ruling, refusal: None, degraded: false }));
@@ -84,5 +86,13 @@ impl<'a> Plan<'a> {
             _ => {}
         }
         Some(Conclusion { decision, key: deciding.map(|index| parts[index].key), holdings })
+    }
+}
+
+impl Claim<'_> {
+    /// As [`Rule::check`], if its limits are a [lone](Rule::lone) one.
+    #[inline]
+    pub(crate) fn check(&self, cost: u64, waits: bool) -> Option<Brief> {
+        self.rule.check(&self.key, &self.rule.lone(self.limits)?, cost, waits)
     }
 }

@@ -11,6 +11,7 @@ use throttlex_core::{Key, KeyBytes};
 use throttlex_policy::Request;
 
 use super::attributes::supply;
+use super::grant::Grant;
 use super::refusal::Refusal;
 use super::{Admission, Fields, Head, TrustedProxies};
 use crate::engine::{Context, Subject, Verb};
@@ -39,12 +40,6 @@ pub(super) struct Gate {
     pub(super) cost: Option<Arc<Ask<u64>>>,
     pub(super) attributes: Option<Arc<AddAttributes>>,
     pub(super) on_denied: Option<Arc<EditDenial>>,
-}
-
-/// What an admitted request has. It gets a permit only where something can use one.
-pub(super) enum Grant {
-    Checked(Allowed),
-    Held(Admission),
 }
 
 type Ask<T> = dyn Fn(&Head<'_>) -> T + Send + Sync;
@@ -90,7 +85,7 @@ impl Gate {
 
     /// As [`decide`](Self::decide), with no future, which would be copied about with every request.
     #[inline(always)]
-    pub(super) fn decide_now(&self, head: &Head<'_>) -> Result<Grant, Refusal> {
+    pub(super) fn decide_now(&self, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
         match &self.limiter {
             AnyLimiter::Keyed(limiter) => {
                 self.ask_now(ByKey::new(limiter, self.key(head)?), self.cost(head), limiter.needs_permit())
@@ -106,7 +101,7 @@ impl Gate {
     }
 
     /// A request that does not wait is judged by the policy that it was described for, whatever is reloaded.
-    pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Refusal> {
+    pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
         match (&self.limiter, self.patience) {
             (AnyLimiter::Keyed(limiter), None) => {
                 self.ask(ByKey::new(limiter, self.key(head)?), self.cost(head), limiter.needs_permit()).await
@@ -114,7 +109,7 @@ impl Gate {
             // The limits may change while a request waits, so a waiter always takes a permit.
             (AnyLimiter::Keyed(limiter), Some(timeout)) => {
                 let call = limiter.acquire(self.key(head)?).cost(self.cost(head));
-                Ok(call.wait_at_most(timeout).await?.into())
+                Ok(self.holding(Admission::new(call.wait_at_most(timeout).await?)))
             }
             (AnyLimiter::Policy(limiter), None) => {
                 let (loaded, mut request) = (limiter.0.loaded.load_full(), Request::new());
@@ -128,24 +123,24 @@ impl Gate {
     }
 
     #[inline(always)]
-    fn ask_now<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Refusal>
+    fn ask_now<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Box<Refusal>>
     where
         S: Subject<'a>,
     {
         if needs_permit || self.hands_on {
-            return hold_now(subject, cost);
+            return Ok(self.holding(hold_now(subject, cost)?));
         }
-        Ok(Grant::Checked(Call::new(subject, Verb::Check).cost(cost).blocking()?))
+        Ok(self.grant(Call::new(subject, Verb::Check).cost(cost).blocking()?, None))
     }
 
-    async fn ask<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Refusal>
+    async fn ask<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Box<Refusal>>
     where
         S: Subject<'a>,
     {
         if needs_permit || self.hands_on {
-            return Ok(Call::<S, Permit>::new(subject, Verb::Acquire).cost(cost).await?.into());
+            return Ok(self.holding(Admission::new(Call::new(subject, Verb::Acquire).cost(cost).await?)));
         }
-        Ok(Grant::Checked(Call::new(subject, Verb::Check).cost(cost).await?))
+        Ok(self.grant(Call::new(subject, Verb::Check).cost(cost).await?, None))
     }
 
     /// A waiter follows reloads. If one asks for more attributes, it starts again with those, for the time
@@ -155,14 +150,14 @@ impl Gate {
         limiter: &PolicyLimiter,
         head: &Head<'_>,
         timeout: Duration,
-    ) -> Result<Grant, Refusal> {
+    ) -> Result<Grant, Box<Refusal>> {
         let (began, mut left) = (self.context().now(), timeout);
         loop {
             let (before, mut request) = (limiter.0.loaded.load_full(), Request::new());
             self.describe(&before, head, &mut request)?;
             let answer = limiter.acquire(&request).wait_at_most(left).await;
             if !needs_more(&before, &limiter.0.loaded.load()) {
-                return Ok(answer?.into());
+                return Ok(self.holding(Admission::new(answer?)));
             }
             if let Ok(permit) = answer {
                 permit.refund().await;
@@ -190,10 +185,22 @@ impl Gate {
         supply(&policy.evaluator, head, request)
     }
 
-    #[inline]
-    fn key(&self, head: &Head<'_>) -> Result<KeyBytes, Refusal> {
+    #[inline(always)]
+    fn grant(&self, allowed: Allowed, admission: Option<Admission>) -> Grant {
+        let shows_time = matches!(self.fields, Fields::XRateLimit | Fields::Both);
+        let at = if shows_time { self.context().now() } else { 0 };
+        Grant { limits: allowed.into_limits(), admission, at, fields: self.fields }
+    }
+
+    #[inline(always)]
+    fn holding(&self, admission: Admission) -> Grant {
+        self.grant(Allowed::clone(&admission), Some(admission))
+    }
+
+    #[inline(always)]
+    fn key(&self, head: &Head<'_>) -> Result<KeyBytes, Box<Refusal>> {
         let given = self.key.as_ref().and_then(|key| key(head));
-        given.or_else(|| Some(head.ip()?.to_key_bytes())).ok_or(Refusal::NoPeer)
+        given.or_else(|| Some(head.ip()?.to_key_bytes())).ok_or_else(|| Refusal::NoPeer.into())
     }
 
     #[inline]
@@ -204,20 +211,14 @@ impl Gate {
 
 /// Kept out of the way of requests that need no permit.
 #[inline(never)]
-fn hold_now<'a, S: Subject<'a>>(subject: S, cost: u64) -> Result<Grant, Refusal> {
-    Ok(Call::<S, Permit>::new(subject, Verb::Acquire).cost(cost).blocking()?.into())
+fn hold_now<'a>(subject: impl Subject<'a>, cost: u64) -> Result<Admission, Box<Refusal>> {
+    Ok(Admission::new(Call::<_, Permit>::new(subject, Verb::Acquire).cost(cost).blocking()?))
 }
 
 /// Whether a reload has put in force a policy that would judge a request by what it was not told.
 fn needs_more(before: &Loaded, after: &Loaded) -> bool {
     let was_supplied = |name| before.evaluator.policy().attributes().any(|other| other == name);
     !std::ptr::eq(before, after) && !after.evaluator.policy().attributes().all(was_supplied)
-}
-
-impl From<Permit> for Grant {
-    fn from(permit: Permit) -> Self {
-        Self::Held(Admission::new(permit))
-    }
 }
 
 impl From<Limiter> for AnyLimiter {

@@ -35,8 +35,10 @@ impl<'a> Head<'a> {
             Some(find) => find(self.extensions),
             None => self.peer.or_else(|| Some(reported_peer(self.extensions)?.ip())),
         };
-        let peer = peer.map(|peer| peer.to_canonical());
-        self.gate.proxies.as_ref().map_or(peer, |proxies| proxies.client(peer, self.headers))
+        match &self.gate.proxies {
+            Some(proxies) => proxies.client(peer.map(|peer| peer.to_canonical()), self.headers),
+            None => Some(peer?.to_canonical()),
+        }
     }
 
     /// The whole path, also inside a nested router: percent-decoded, with dot segments resolved and doubled

@@ -25,6 +25,7 @@ mod body;
 mod client;
 mod fields;
 mod gate;
+mod grant;
 mod grpc;
 mod head;
 mod layer;

@@ -83,10 +83,9 @@ impl Refusal {
     }
 }
 
-impl From<Denied> for Refusal {
-    #[inline]
+impl From<Denied> for Box<Refusal> {
     fn from(denied: Denied) -> Self {
-        Self::Denied(denied)
+        Box::new(Refusal::Denied(denied))
     }
 }
 

@@ -9,15 +9,15 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::{HeaderMap, Request, Response};
+use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
-use throttlex_core::Micros;
 use tower_service::Service;
 
-use super::gate::{Gate, Grant};
+use super::gate::Gate;
+use super::grant::Grant;
 use super::refusal::Refusal;
-use super::{Admission, Fields, Head, ResponseBody};
+use super::{Head, ResponseBody};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -42,7 +42,7 @@ pin_project! {
     #[project = Stage]
     enum State<F, U> {
         Deciding { undecided: Box<U> },
-        Calling { #[pin] response: F, passed: Option<Passed> },
+        Calling { #[pin] response: F, grant: Grant },
         Refused { response: Box<Response<Bytes>> },
     }
 }
@@ -50,23 +50,15 @@ pin_project! {
 /// A request whose decision needs a remote store or a wait.
 struct Undecided<S, B> {
     decision: Option<BoxFuture<'static, (Request<()>, Verdict)>>,
-    admitted: Option<(Request<()>, Passed)>,
+    admitted: Option<(Request<()>, Grant)>,
     body: Option<B>,
     inner: S,
     /// Whether `inner` is to give up its reservation if the decision takes time.
     gives_way: bool,
 }
 
-/// What the response to an admitted request needs.
-struct Passed {
-    grant: Grant,
-    fields: Fields,
-    /// When it was admitted, if the fields show that.
-    at: Micros,
-}
-
 type StateOf<S, B> = State<<S as Service<Request<B>>>::Future, Undecided<S, B>>;
-type Verdict = Result<Passed, Box<Response<Bytes>>>;
+type Verdict = Result<Grant, Box<Response<Bytes>>>;
 
 impl<S> RateLimit<S> {
     pub(super) fn new(inner: S, gate: Arc<Gate>) -> Self {
@@ -100,7 +92,7 @@ where
         }
         let answer = self.gate.decide_now(&Head::new(&request, &self.gate, self.peer));
         let state = match conclude(&self.gate, self.peer, &mut request, answer) {
-            Ok(passed) => State::Calling { response: self.inner.call(request), passed: Some(passed) },
+            Ok(grant) => State::Calling { response: self.inner.call(request), grant },
             Err(response) => {
                 self.inner = self.inner.clone();
                 State::Refused { response }
@@ -141,38 +133,13 @@ fn conclude<B>(
     gate: &Gate,
     peer: Option<IpAddr>,
     request: &mut Request<B>,
-    answer: Result<Grant, Refusal>,
+    answer: Result<Grant, Box<Refusal>>,
 ) -> Verdict {
     let grant = answer.map_err(|refusal| refusal.response(&Head::new(request, gate, peer)))?;
-    if let (Grant::Held(admission), true) = (&grant, gate.hands_on) {
+    if let (Some(admission), true) = (&grant.admission, gate.hands_on) {
         request.extensions_mut().insert(admission.clone());
     }
-    Ok(Passed::new(gate, grant))
-}
-
-impl Passed {
-    #[inline(always)]
-    fn new(gate: &Gate, grant: Grant) -> Self {
-        let shows_time = matches!(gate.fields, Fields::XRateLimit | Fields::Both);
-        Self { grant, fields: gate.fields, at: if shows_time { gate.context().now() } else { 0 } }
-    }
-
-    fn fail(&self) {
-        if let Grant::Held(admission) = &self.grant {
-            admission.count_as_failure();
-        }
-    }
-
-    /// Writes the header fields, and gives what the body has to hold.
-    #[inline]
-    fn finish(&self, headers: &mut HeaderMap) -> Option<Admission> {
-        let (limits, admission) = match &self.grant {
-            Grant::Checked(allowed) => (allowed.limits(), None),
-            Grant::Held(admission) => (admission.limits(), Some(admission.clone())),
-        };
-        self.fields.write(headers, limits, None, || self.at);
-        admission
-    }
+    Ok(grant)
 }
 
 impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
@@ -187,17 +154,17 @@ impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
             };
             self.decision = None;
             match verdict {
-                Ok(passed) => self.admitted = Some((request, passed)),
+                Ok(grant) => self.admitted = Some((request, grant)),
                 Err(response) => return Poll::Ready(Ok(State::Refused { response })),
             }
         }
         let readiness = ready!(self.inner.poll_ready(cx));
-        let Some(((request, passed), body)) = self.admitted.take().zip(self.body.take()) else {
+        let Some(((request, mut grant), body)) = self.admitted.take().zip(self.body.take()) else {
             return Poll::Pending;
         };
-        readiness.inspect_err(|_| passed.fail())?;
+        readiness.inspect_err(|_| grant.fail())?;
         let response = self.inner.call(request.map(|()| body));
-        Poll::Ready(Ok(State::Calling { response, passed: Some(passed) }))
+        Poll::Ready(Ok(State::Calling { response, grant }))
     }
 }
 
@@ -217,13 +184,12 @@ where
                     let next = ready!(undecided.poll(cx))?;
                     state.set(next);
                 }
-                Stage::Calling { response, passed } => {
+                Stage::Calling { response, grant } => {
                     let (mut answer, mut admission) = (ready!(response.poll(cx)), None);
-                    match (&mut answer, &*passed) {
-                        (Ok(response), Some(passed)) => admission = passed.finish(response.headers_mut()),
-                        (_, passed) => passed.iter().for_each(Passed::fail),
+                    match &mut answer {
+                        Ok(response) => admission = grant.finish(response.headers_mut()),
+                        Err(_) => grant.fail(),
                     }
-                    *passed = None;
                     return Poll::Ready(answer.map(|response| ResponseBody::wrap(response, admission)));
                 }
                 Stage::Refused { response } => {

@@ -7,6 +7,7 @@ use throttlex_core::Reason;
 use throttlex_policy::{Flow, Request};
 
 use super::{Loaded, Shared};
+use crate::decision::Brief;
 use crate::engine::{Claim, Context, Direct, Plan, Subject};
 use crate::event::Event;
 
@@ -56,12 +57,23 @@ impl<'a> Matched<'a> {
     pub(crate) fn needs_permit(&self) -> bool {
         self.claims.iter().any(|claim| claim.rule.needs_permit(claim.limits))
     }
+
+    #[inline(always)]
+    fn as_plan(&self, checked: bool) -> Plan<'_> {
+        Plan { claims: &self.claims, refusal: self.refusal, request: Some(self.request), checked }
+    }
 }
 
 impl<'a> Subject<'a> for &'a Matched<'_> {
     #[inline]
     fn context(&self) -> &Context {
         self.context
+    }
+
+    #[inline]
+    fn check_further(&self, cost: u64, waits: bool) -> Option<Brief> {
+        let [only] = &*self.claims else { return None };
+        only.check(cost, waits)
     }
 
     #[inline]
@@ -73,7 +85,7 @@ impl<'a> Subject<'a> for &'a Matched<'_> {
 
     #[inline(always)]
     fn plan<R>(&self, _reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
-        decide(&Plan { refusal: self.refusal, request: Some(self.request), ..Plan::new(&self.claims) })
+        decide(&self.as_plan(true))
     }
 }
 
@@ -88,7 +100,7 @@ impl<'a> Subject<'a> for ByRequest<'a> {
         let loaded = self.limiter.loaded.load();
         let mut matched = Matched::new(self.context(), self.request);
         matched.evaluate(&loaded, reports);
-        (&matched).plan(reports, decide)
+        decide(&matched.as_plan(false))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Everything that is known about one key under one rule.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::algorithm::{Fit, Usage};
 use crate::amendment::{Action, Refund};
@@ -12,8 +12,8 @@ use crate::time::Micros;
 
 /// The state of one rule and key: its usage of each limit, and its bans.
 ///
-/// This is the reference for what a store does. To decide one part, call [`decide`](Self::decide). To
-/// decide several at once, [`judge`](Self::judge) each, and then [`conclude`](Self::conclude) each.
+/// This is the reference for what a store does. [`decide`](Self::decide) decides one part, and
+/// [`decide_all`](Self::decide_all) several at once.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
     /// One for each limit that has been charged.
@@ -26,61 +26,22 @@ impl Record {
     /// Decides a request that has only this part.
     pub fn decide(&mut self, part: &Part, mode: Mode, now: Micros) -> Ruling {
         let mut copy = (mode == Mode::Peek).then(|| self.clone());
-        let record = copy.as_mut().unwrap_or(self);
-        let mut ruling = record.judge(part, now);
-        let admitted = ruling.admits();
-        record.conclude(part, mode, now, admitted, &mut ruling);
+        let mut ruling = Ruling::default();
+        copy.as_mut().unwrap_or(self).rule(part, mode, now, &mut ruling);
         ruling
     }
 
     /// Decides a request with one part for each record. For [`Mode::Peek`], call it on copies.
     pub fn decide_all(records: &mut [Self], parts: &[Part], mode: Mode, now: Micros) -> Verdict {
-        let mut verdict: Verdict =
-            records.iter_mut().zip(parts).map(|(record, part)| record.judge(part, now)).collect();
+        let mut verdict: Verdict = smallvec![Ruling::default(); records.len().min(parts.len())];
+        for ((record, part), ruling) in records.iter_mut().zip(parts).zip(&mut verdict) {
+            record.judge(part, now, ruling);
+        }
         let admitted = verdict.iter().all(Ruling::admits);
         for ((record, part), ruling) in records.iter_mut().zip(parts).zip(&mut verdict) {
             record.conclude(part, mode, now, admitted, ruling);
         }
         verdict
-    }
-
-    /// Says whether the part fits, and charges nothing. For [`Mode::Peek`], call it on a copy: it brings
-    /// the state in line with a changed limit or a clock that has stepped back.
-    pub fn judge(&mut self, part: &Part, now: Micros) -> Ruling {
-        let mut ruling = Ruling { banned_for: self.banned_for(now), outcomes: Few::new() };
-        for charge in &part.charges {
-            let judge = |tally: &mut Tally| {
-                tally.present(&charge.quota, now);
-                let (fit, standing) =
-                    (tally.fit(&charge.quota, now, charge.cost), tally.standing(&charge.quota, now));
-                Outcome { fit, standing, ..Outcome::default() }
-            };
-            ruling.outcomes.push(match self.position(charge) {
-                Some(index) => judge(&mut self.tallies[index]),
-                None => judge(&mut Tally::new(charge.quota, charge.cost_name)),
-            });
-        }
-        ruling
-    }
-
-    /// Charges a judged part if every part of its request is `admitted`, or else starts the ban that it
-    /// has earned. Completes the ruling.
-    pub fn conclude(&mut self, part: &Part, mode: Mode, now: Micros, admitted: bool, ruling: &mut Ruling) {
-        if admitted && mode != Mode::Denied {
-            for (charge, outcome) in part.charges.iter().zip(&mut ruling.outcomes) {
-                self.charge(charge, mode, now, outcome);
-            }
-            if self.tallies.len() > part.charges.len() || self.bans.is_some() {
-                self.forget_spent(now);
-            }
-        } else if let Some(length) = part.ban
-            && mode != Mode::Peek
-            && ruling.banned_for == 0
-            && ruling.outcomes.iter().any(|outcome| matches!(outcome.fit, Fit::After(_)))
-        {
-            self.bans.get_or_insert_default().earned.lengthen(now, length);
-            ruling.banned_for = length;
-        }
     }
 
     /// Applies an amendment's action. Only [`Action::Add`] gives receipts.
@@ -130,12 +91,66 @@ impl Record {
             && self.tallies.iter().all(|tally| tally.is_spent(now))
     }
 
+    /// As [`decide`](Self::decide), into an empty `ruling`, which is too large to be handed back quickly.
+    #[inline]
+    pub(crate) fn rule(&mut self, part: &Part, mode: Mode, now: Micros, ruling: &mut Ruling) {
+        self.judge(part, now, ruling);
+        self.conclude(part, mode, now, ruling.admits(), ruling);
+    }
+
+    /// Says in an empty `ruling` whether the part fits, and charges nothing. It still brings the state
+    /// in line with a changed limit or a clock that has stepped back.
+    #[inline]
+    pub(crate) fn judge(&mut self, part: &Part, now: Micros, ruling: &mut Ruling) {
+        ruling.banned_for = self.banned_for(now);
+        for charge in &part.charges {
+            let mut unused = None;
+            let tally = match self.position(charge) {
+                Some(index) => &mut self.tallies[index],
+                None => unused.insert(Tally::new(charge.quota, charge.cost_name)),
+            };
+            tally.present(&charge.quota, now);
+            let (fit, standing) =
+                (tally.fit(&charge.quota, now, charge.cost), tally.standing(&charge.quota, now));
+            ruling.outcomes.push(Outcome { fit, standing, ..Outcome::default() });
+        }
+    }
+
+    /// Charges a judged part if every part of its request is `admitted`, or else starts the ban that it
+    /// has earned. Completes the ruling.
+    #[inline]
+    pub(crate) fn conclude(
+        &mut self,
+        part: &Part,
+        mode: Mode,
+        now: Micros,
+        admitted: bool,
+        ruling: &mut Ruling,
+    ) {
+        if admitted && mode != Mode::Denied {
+            for (charge, outcome) in part.charges.iter().zip(&mut ruling.outcomes) {
+                self.charge(charge, mode, now, outcome);
+            }
+            if self.tallies.len() > part.charges.len() || self.bans.is_some() {
+                self.forget_spent(now);
+            }
+        } else if let Some(length) = part.ban
+            && mode != Mode::Peek
+            && ruling.banned_for == 0
+            && ruling.outcomes.iter().any(|outcome| matches!(outcome.fit, Fit::After(_)))
+        {
+            self.bans.get_or_insert_default().earned.lengthen(now, length);
+            ruling.banned_for = length;
+        }
+    }
+
     /// Where the tally of a charge's limit is.
     #[inline]
     pub(crate) fn position(&self, charge: &Charge) -> Option<usize> {
         self.tallies.iter().position(|tally| tally.counts(&charge.quota, charge.cost_name))
     }
 
+    #[inline]
     fn banned_for(&mut self, now: Micros) -> Micros {
         self.bans.as_mut().map_or(0, |bans| {
             bans.follow_clock(now);
@@ -143,6 +158,7 @@ impl Record {
         })
     }
 
+    #[inline]
     fn charge(&mut self, charge: &Charge, mode: Mode, now: Micros, outcome: &mut Outcome) {
         let hold = if let Mode::Hold { ticket, ttl } = mode { Some((ticket, ttl)) } else { None };
         let amount = charge.cost.max(charge.up_to.min(outcome.standing.remaining / 10));
@@ -170,13 +186,16 @@ impl Record {
         receipt
     }
 
+    #[inline]
     fn tally(&mut self, charge: &Charge) -> &mut Tally {
-        let index = self.position(charge).unwrap_or_else(|| {
-            self.tallies.reserve_exact(1);
-            self.tallies.push(Tally::new(charge.quota, charge.cost_name));
-            self.tallies.len() - 1
-        });
+        let index = self.position(charge).unwrap_or_else(|| self.start_tally(charge));
         &mut self.tallies[index]
+    }
+
+    fn start_tally(&mut self, charge: &Charge) -> usize {
+        self.tallies.reserve_exact(1);
+        self.tallies.push(Tally::new(charge.quota, charge.cost_name));
+        self.tallies.len() - 1
     }
 
     fn give_back(&mut self, refunds: &[Refund], now: Micros) {

@@ -48,6 +48,7 @@ impl<'a> Locks<'a> {
         &mut self.guards[(self.shards & ((1 << at.shard) - 1)).count_ones() as usize]
     }
 
+    /// `verdict` has an empty ruling for each part.
     #[inline]
     pub(super) fn decide(
         &mut self,
@@ -56,24 +57,18 @@ impl<'a> Locks<'a> {
         parts: &[Part],
         addresses: &[Address],
         now: Micros,
-    ) -> Result<Verdict, StoreError> {
-        let mut verdict = Verdict::new();
+        verdict: &mut Verdict,
+    ) -> Result<(), StoreError> {
         if mode == Mode::Peek {
             let copy = |at| {
                 self.shard(at).state(at.hash, at.id).map(|state| state.view(&common.shapes, Record::clone))
             };
             let mut copies: Few<Record> = addresses.iter().map(copy).map(Option::unwrap_or_default).collect();
-            return Ok(Record::decide_all(&mut copies, parts, mode, now));
+            *verdict = Record::decide_all(&mut copies, parts, mode, now);
+            return Ok(());
         }
-        if let ([part], [at]) = (parts, addresses)
-            && self.shard(at).has_room(common, 1)
-        {
-            verdict
-                .push(self.shard(at).update(common, at.hash, at.id, |record| record.decide(part, mode, now)));
-            return Ok(verdict);
-        }
-        for (part, at) in parts.iter().zip(addresses) {
-            verdict.push(self.shard(at).update(common, at.hash, at.id, |record| record.judge(part, now)));
+        for ((part, at), ruling) in parts.iter().zip(addresses).zip(&mut *verdict) {
+            self.shard(at).update(common, at.hash, at.id, |record| record.judge(part, now, ruling));
         }
         let admitted = mode != Mode::Denied && verdict.iter().all(Ruling::admits);
         if admitted
@@ -84,7 +79,7 @@ impl<'a> Locks<'a> {
         {
             return Err(StoreError::NoRoom);
         }
-        for ((part, at), ruling) in parts.iter().zip(addresses).zip(&mut verdict) {
+        for ((part, at), ruling) in parts.iter().zip(addresses).zip(verdict) {
             let shard = self.shard(at);
             // A denied key that there is no room to ban is still denied.
             if admitted
@@ -95,7 +90,7 @@ impl<'a> Locks<'a> {
                 });
             }
         }
-        Ok(verdict)
+        Ok(())
     }
 
     /// Whether there is memory to charge `part`, once room has been made if need be.

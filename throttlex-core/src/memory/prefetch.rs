@@ -25,8 +25,14 @@ impl Hint {
         let first = table.iter_buckets().next().and_then(|index| Some((index, table.get_bucket(index)?)));
         if let Some((index, entry)) = first {
             self.base.store(std::ptr::from_ref(entry).addr() + (index + 1) * size_of::<Entry>(), Relaxed);
-            self.mask.store(table.num_buckets() - 1, Relaxed);
         }
+        self.mask.store(first.map_or(0, |_| table.num_buckets() - 1), Relaxed);
+    }
+
+    /// Whether the table was empty when it was last noted.
+    #[inline]
+    pub(super) fn is_blank(&self) -> bool {
+        self.mask.load(Relaxed) == 0
     }
 
     #[inline(always)]

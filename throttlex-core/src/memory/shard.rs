@@ -75,13 +75,14 @@ impl Shard {
                     State::pack(&record, &common.shapes).unwrap_or_else(|| State::Full(Box::new(record)));
                 self.heap += state.heap_bytes();
                 self.table.insert_unique(hash, Entry { id, state }, |entry| common.hash(entry.id));
-                if self.table.len() == 1 {
+                if common.hints[self.index].is_blank() {
                     common.hints[self.index].note(&self.table);
                 }
             }
             return result;
         };
         let state = &mut found.get_mut().state;
+        state.prefetch();
         self.heap -= state.heap_bytes();
         let result = state.update(&common.shapes, change);
         if matches!(state, State::Full(record) if is_empty(record)) {

@@ -22,7 +22,7 @@ use crate::amendment::{Action, Amendment};
 use crate::clock::{AnyClock, Clock, SystemClock};
 use crate::key_bytes::KeyBytes;
 use crate::quota::Quota;
-use crate::request::{Charge, Charges, Few, Mode, Part, Receipt, Scope, Verdict};
+use crate::request::{Charge, Charges, Few, Mode, Part, Receipt, Ruling, Scope, Verdict};
 use crate::store::{Store, StoreError};
 use crate::time::Micros;
 
@@ -163,7 +163,8 @@ impl MemoryStore {
     ) -> Option<(Fit, Standing)> {
         let part =
             Part { scope: *scope, key: *key, ban: None, charges: smallvec![Charge::new(*quota, cost)] };
-        let verdict = self.decide_here(Mode::Check, &[part]).ok()?;
+        let mut verdict = Verdict::new();
+        self.decide_here(Mode::Check, &[part], &mut verdict).ok()?;
         let ruling = verdict.first().filter(|ruling| ruling.banned_for == 0)?;
         ruling.outcomes.first().map(|outcome| (outcome.fit, outcome.standing))
     }
@@ -204,13 +205,21 @@ impl MemoryStore {
         self.0.clock.get().is_some_and(AnyClock::is_system)
     }
 
-    /// As [`Store::decide`], with no future.
+    /// As [`Store::decide`], with no future, and into an empty `verdict`: moving one takes a fifth of the time.
     #[doc(hidden)]
-    pub fn decide_here(&self, mode: Mode, parts: &[Part]) -> Result<Verdict, StoreError> {
+    pub fn decide_here(&self, mode: Mode, parts: &[Part], verdict: &mut Verdict) -> Result<(), StoreError> {
         let inner = &*self.0;
-        let addresses: Few<Address> =
-            parts.iter().map(|part| inner.address(&part.scope, &part.key)).collect();
-        inner.locked(&addresses, |locks, now| locks.decide(&inner.common, mode, parts, &addresses, now))
+        parts.iter().for_each(|_| verdict.push(Ruling::default()));
+        if let ([part], [ruling], false) = (parts, &mut **verdict, mode == Mode::Peek)
+            && inner.decide_alone(mode, part, ruling)
+        {
+            return Ok(());
+        }
+        let mut addresses: Few<Address> = Few::new();
+        parts.iter().for_each(|part| addresses.push(inner.address(&part.scope, &part.key)));
+        inner.locked(&addresses, |locks, now| {
+            locks.decide(&inner.common, mode, parts, &addresses, now, verdict)
+        })
     }
 
     /// As [`Store::amend`], with no future.
@@ -260,6 +269,22 @@ impl Inner {
         }
     }
 
+    /// Decides a request's only part, unless its shard has to make room first.
+    #[inline]
+    fn decide_alone(&self, mode: Mode, part: &Part, ruling: &mut Ruling) -> bool {
+        let Address { id, hash, shard } = self.address(&part.scope, &part.key);
+        let mut shard = self.shards[shard].lock();
+        if !shard.has_room(&self.common, 1) {
+            return false;
+        }
+        // Under the lock: a stale reading would look like a clock that has stepped back.
+        let now = self.now();
+        shard.update(&self.common, hash, id, |record| record.rule(part, mode, now, ruling));
+        drop(shard);
+        self.sweep(now);
+        true
+    }
+
     /// Runs `work` with the shards locked, and then does what must wait until they are not.
     #[inline]
     fn locked<R>(&self, addresses: &[Address], work: impl FnOnce(&mut Locks<'_>, Micros) -> R) -> R {
@@ -285,7 +310,8 @@ impl Inner {
 #[async_trait]
 impl Store for MemoryStore {
     async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
-        self.decide_here(charges.mode, &charges.parts)
+        let mut verdict = Verdict::new();
+        self.decide_here(charges.mode, &charges.parts, &mut verdict).map(|()| verdict)
     }
 
     async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
@@ -293,7 +319,8 @@ impl Store for MemoryStore {
     }
 
     fn decide_now(&self, charges: &Charges) -> Option<Result<Verdict, StoreError>> {
-        Some(self.decide_here(charges.mode, &charges.parts))
+        let mut verdict = Verdict::new();
+        Some(self.decide_here(charges.mode, &charges.parts, &mut verdict).map(|()| verdict))
     }
 
     fn as_memory(&self) -> Option<&MemoryStore> {
