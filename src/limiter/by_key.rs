@@ -45,7 +45,10 @@ impl<'a> Subject<'a> for ByKey<'a> {
     #[inline(always)]
     fn check(&self, cost: u64, waits: bool) -> Option<Brief> {
         let lane = self.limiter.lane.as_ref().filter(|_| self.has_first_limits())?;
-        let (rule, level) = (&self.limiter.rule, lane.check_bucket(&self.key, cost)?);
+        let rule = &self.limiter.rule;
+        let Some(level) = lane.check_bucket(&self.key, cost) else {
+            return rule.decide(&self.key, (*lane.quota(), lane.check_known(&self.key, cost)?, false), waits);
+        };
         let brief = rule.brief((*lane.quota(), lane.answer(level), false), waits)?;
         if rule.context.wants_report(brief.reason.is_none()) {
             Self::report(*self, lane, level);

@@ -237,11 +237,17 @@ fn check_record(record: &mut Record, quota: &Quota, now: Micros, cost: u64) -> O
     if record.bans.is_some() || tally.usage.at() > now + STANDSTILL {
         return None;
     }
+    // Most full records are a log, which is quicker told apart once than at every step.
+    if let Usage::Log(log) = &tally.usage {
+        match log.fit(quota, now, cost) {
+            Fit::Now if log.has_room(now) => _ = tally.add(now, cost, None),
+            Fit::Now => return None,
+            fit => return Some((fit, log.standing(quota, now))),
+        }
+        return Some((Fit::Now, tally.usage.standing(quota, now)));
+    }
     let fit = tally.usage.fit(quota, now, cost);
     if fit == Fit::Now {
-        if matches!(&tally.usage, Usage::Log(log) if !log.has_room(now)) {
-            return None;
-        }
         tally.add(now, cost, None);
     }
     Some((fit, tally.usage.standing(quota, now)))

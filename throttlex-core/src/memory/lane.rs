@@ -48,7 +48,7 @@ impl Lane {
             }
             _ => self
                 .store
-                .known(&self.scope, key, |state, now| state.check_narrow(narrow, *number, now, cost)),
+                .known(self.scope.mask(key), |state, now| state.check_narrow(narrow, *number, now, cost)),
         }
     }
 
@@ -56,6 +56,17 @@ impl Lane {
     #[inline(always)]
     pub fn answer(&self, level: Level) -> (Fit, Standing) {
         self.narrow.as_ref().map_or((Fit::Never, Standing::default()), |(narrow, _)| narrow.answer(level))
+    }
+
+    /// As [`check`](Self::check) for a known key under a quota that [`check_bucket`](Self::check_bucket) never
+    /// takes, such as a window. `None` means that nothing was done.
+    #[inline(always)]
+    pub fn check_known(&self, key: &KeyBytes, cost: u64) -> Option<(Fit, Standing)> {
+        if self.narrow.is_some() || cost.wrapping_sub(1) >= self.quota.capacity() {
+            return None;
+        }
+        let [low, high] = self.scope.mask(key);
+        self.check_masked(low, high, cost)
     }
 
     /// As [`MemoryStore::check`].
@@ -68,10 +79,20 @@ impl Lane {
         answer
     }
 
+    /// Too long to go into the caller's code. The key comes word by word, so that it stays in registers.
+    #[inline(never)]
+    fn check_masked(&self, low: u64, high: u64, cost: u64) -> Option<(Fit, Standing)> {
+        self.store.known(
+            [low, high],
+            #[inline(always)]
+            |state, now| state.check(self.store.shapes(), &self.quota, now, cost),
+        )
+    }
+
     #[cold]
     fn lend(&self) {
         if let (Some((narrow, number)), Some(origin)) = (&self.narrow, self.keyless) {
-            self.store.known(&self.scope, &KeyBytes::UNIT, |state, _| {
+            self.store.known(self.scope.mask(&KeyBytes::UNIT), |state, _| {
                 state.lend(self.store.shapes(), narrow, *number, origin);
                 Some(())
             });

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use smallvec::smallvec;
 
-use super::entry::State;
+use super::entry::{Id, State};
 use super::lock::SpinLock;
 use super::locks::{Address, Locks};
 use super::prefetch::Hint;
@@ -139,8 +139,7 @@ impl MemoryStore {
             return None;
         }
         let known = self.known(
-            scope,
-            key,
+            scope.mask(key),
             #[inline(always)]
             |state, now| state.check(self.shapes(), quota, now, cost),
         );
@@ -171,14 +170,9 @@ impl MemoryStore {
 
     /// Lends a known key's state to `work`, which must not change how much memory it takes.
     #[inline(always)]
-    pub(super) fn known<R>(
-        &self,
-        scope: &Scope,
-        key: &KeyBytes,
-        work: impl FnOnce(&mut State, Micros) -> Option<R>,
-    ) -> Option<R> {
+    pub(super) fn known<R>(&self, id: Id, work: impl FnOnce(&mut State, Micros) -> Option<R>) -> Option<R> {
         let inner = &*self.0;
-        let Address { id, hash, shard } = inner.address(scope, key);
+        let Address { id, hash, shard } = inner.locate(id);
         // Read here, the clock takes its time while the entry is on its way from memory. A reading that is
         // a little old by the time of the lock finds time standing still.
         let now = inner.now();
@@ -254,7 +248,11 @@ impl Inner {
 
     #[inline(always)]
     fn address(&self, scope: &Scope, key: &KeyBytes) -> Address {
-        let id = scope.mask(key);
+        self.locate(scope.mask(key))
+    }
+
+    #[inline(always)]
+    fn locate(&self, id: Id) -> Address {
         let hash = self.common.hash(id);
         // The table uses the lowest and the highest bits.
         let shard = (hash >> 40) as usize & (self.shards.len() - 1);
