@@ -5,7 +5,9 @@ use std::time::Duration;
 use axum::routing::get;
 use axum::{Extension, Router};
 use throttlex::http::RateLimitLayer;
+use throttlex::redis::RedisStore;
 use throttlex::{ManualClock, PolicyLimiter, Request};
+use throttlex_test_support::Redis;
 use tower::{Layer, ServiceExt};
 
 use crate::harness::{behind, eventually, policy, serve, under};
@@ -161,4 +163,37 @@ async fn a_reloaded_policy_gets_the_attributes_that_it_uses_even_from_waiters() 
     limiter.reload("rule teams { per query.team; limit 1/h }".parse().unwrap()).unwrap();
     assert_eq!(waiter.await.unwrap(), 200);
     assert_eq!(client.statuses(["/?team=red", "/?team=blue", "/"]).await, [429, 200, 200]);
+}
+
+#[tokio::test]
+async fn a_reload_in_the_middle_of_a_request_lets_it_escape_neither_policy() {
+    let (old, new) = ("rule all { limit 0/min }", r#"deny when query.team == "red""#);
+    let redis = Redis::start();
+    let on_redis =
+        PolicyLimiter::builder(old.parse().unwrap()).name("shop").store_timeout(Duration::from_secs(60));
+    for limiter in [policy(old), on_redis.store(RedisStore::lazy(redis.url()).unwrap()).build().unwrap()] {
+        let client = behind(RateLimitLayer::new(limiter.clone()).cost(move |_| {
+            limiter.reload(new.parse().unwrap()).unwrap();
+            1
+        }))
+        .await;
+        assert_eq!(client.statuses(["/?team=red"; 2]).await, [429, 403]);
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_that_starts_again_after_a_reload_keeps_its_deadline() {
+    let clock = ManualClock::new();
+    let first = "rule all { limit 1/min }".parse().unwrap();
+    let limiter = PolicyLimiter::builder(first).clock(clock.clone()).build().unwrap();
+    let client = behind(RateLimitLayer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
+    assert_eq!(client.get("/").await.status, 200);
+    let waiter = tokio::spawn(async move { client.get("/?team=red").await.status });
+    eventually("it waits", async || clock.next_wake().is_some()).await;
+
+    clock.advance(Duration::from_secs(50));
+    limiter.reload("rule teams { per query.team; limit 1/min }".parse().unwrap()).unwrap();
+    limiter.check(&Request::new().with("query.team", "red")).await.unwrap();
+    let ended = tokio::time::timeout(Duration::from_secs(60), waiter).await;
+    assert_eq!(ended.expect("it waits on, past its deadline").unwrap(), 429);
 }

@@ -37,7 +37,13 @@ async fn a_slot_is_held_until_the_body_ends() {
         .reload("tier t when has path\nrule all { limit 9/min; tier t: 1 concurrent }".parse().unwrap())
         .unwrap();
 
-    for (client, gate) in [by_key, by_policy] {
+    let by_own_limits = streaming(
+        RateLimitLayer::new(policy("rule all { limit 9/min }"))
+            .attributes(|_, request| request.limits("all", "1 concurrent".parse().unwrap())),
+    )
+    .await;
+
+    for (client, gate) in [by_key, by_policy, by_own_limits] {
         let response = client.open("/stream", &[]).await;
         let busy = client.get("/").await;
         assert_eq!((busy.status, busy.header("retry-after")), (429, "1".into()));

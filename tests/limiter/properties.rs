@@ -1,4 +1,4 @@
-//! Generated timelines through `Limiter`.
+//! Generated timelines through `Limiter` and `PolicyLimiter`.
 //!
 //! The store kit holds `MemoryStore`'s general path to a naive model. These tests hold the limiter's short
 //! paths to that general path.
@@ -9,7 +9,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use smol::block_on;
 use throttlex::store::{Amendment, Charges, Few, Receipt, Verdict};
-use throttlex::{Limit, Limiter, Limits, ManualClock, MemoryStore, Period, Store, StoreError, async_trait};
+use throttlex::{
+    Limit, Limiter, Limits, ManualClock, MemoryStore, Period, PolicyLimiter, Request, Store, StoreError,
+    async_trait,
+};
 
 /// A store in memory that a limiter does not know for one.
 struct Opaque(MemoryStore);
@@ -72,6 +75,20 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(step, 1..80)
 }
 
+/// The body of a policy's rule.
+fn rule() -> impl Strategy<Value = String> {
+    let pick = |choices: &[&'static str]| prop::sample::select(choices.to_vec());
+    let more = pick(&["", "", ", 2 concurrent", ", 9/3s cost tokens", ", 7/5s fixed cost 2"]);
+    (pick(&["", "per user; "]), limits(), more, pick(&["", "", "; ban 2s"]))
+        .prop_map(|(per, limits, more, ban)| format!("{per}limit {limits}{more}{ban}"))
+}
+
+/// What is done, by whom, at which costs, and how long after the move before.
+fn moves() -> impl Strategy<Value = Vec<(u8, u8, u64, Option<u64>, u64)>> {
+    let (tokens, time) = (prop::option::weighted(0.95, 0..6_u64), prop_oneof![Just(0), 0..400_000_u64]);
+    prop::collection::vec((0..8_u8, 0..2_u8, prop_oneof![4 => Just(1), 1 => amount()], tokens, time), 1..60)
+}
+
 fn take(limiter: &Limiter, step: &Step) -> Option<Result<throttlex::Allowed, throttlex::Denied>> {
     match step {
         Step::Advance(_) => {}
@@ -104,6 +121,34 @@ proptest! {
                 clock.advance(Duration::from_micros(*by));
             }
             prop_assert_eq!(take(&short, step), take(&general, step), "{:?}", step);
+        }
+    }
+
+    #[test]
+    fn rules_in_memory_answer_as_on_any_other_store(rules in prop::collection::vec(rule(), 1..4), moves in moves()) {
+        let text: String = rules.iter().enumerate().map(|(index, rule)| format!("rule r{index} {{ {rule} }}\n")).collect();
+        let clock = ManualClock::new();
+        let builder = || PolicyLimiter::builder(text.parse().unwrap()).name("test").clock(clock.clone()).nodes(1);
+        let general = builder().store(Opaque(MemoryStore::new().clock(clock.clone())));
+        let mut sides = [builder(), general].map(|builder| (builder.build().unwrap(), Vec::new()));
+        for (kind, user, cost, tokens, time) in moves {
+            clock.advance(Duration::from_micros(time));
+            let request = Request::new().with("user", user).with("tokens", tokens).cost(cost);
+            let [short, general] = sides.each_mut().map(|(limiter, permits)| match kind {
+                0 => limiter.peek(&request).blocking(),
+                1 => limiter.check(&request).wait_at_most(Duration::ZERO).blocking(),
+                2 | 3 => limiter.acquire(&request).blocking().map(|permit| {
+                    let allowed = (*permit).clone();
+                    permits.push(permit);
+                    allowed
+                }),
+                4 => {
+                    permits.pop().inspect(|permit| block_on(permit.settle(cost)));
+                    limiter.peek(&request).blocking()
+                }
+                _ => limiter.check(&request).blocking(),
+            });
+            prop_assert_eq!(short, general, "{}", text);
         }
     }
 
