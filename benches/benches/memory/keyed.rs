@@ -17,6 +17,11 @@ pub fn small() {
     buckets(&keys(SMALL), 24, 21);
 }
 
+/// So few that no shard's table has grown.
+pub fn few() {
+    buckets(&keys(16), 12_000, 11);
+}
+
 /// As long as a UUID, which is too long to lie in the table itself.
 pub fn long() {
     buckets(&keys(SMALL).iter().map(|key| format!("{key:->36}")).collect::<Vec<_>>(), 12, 11);
@@ -31,22 +36,23 @@ pub fn sliding() {
     let keys = keys(SMALL);
     table(
         "Sliding windows, 8,192 keys (ns a check)",
-        &["Work", "`.await`", "`.blocking()`", "governor's bucket", "Ratio"],
+        &["Work", "`.await`", "`.blocking()`", "governor", "governor, ahash", "Ratio", "Ratio, ahash"],
     );
     for count in [10, 100] {
         let period = Duration::from_secs(60);
         let limiter = || Limiter::new(Limit::sliding(count.into(), period)).unwrap();
-        let mut times: [[Vec<f64>; 3]; 2] = Default::default();
+        let mut times: [[Vec<f64>; 4]; 2] = Default::default();
         for _ in 0..11 {
-            let passes =
-                [awaited(limiter()), blocking(limiter()), governor(Bucket { count, period, burst: count })];
-            for (column, pass) in passes.iter().enumerate() {
+            let bucket = Bucket { count, period, burst: count };
+            let passes = [awaited(limiter()), blocking(limiter()), governor(bucket), governor_ahash(bucket)];
+            // Each is dropped after its turn, so that the next finds the heap as it did.
+            for (column, pass) in passes.into_iter().enumerate() {
                 let rest = count as usize - 1;
                 assert_eq!(pass(&keys), SMALL);
-                let (time, admitted) = timed(pass, &keys, rest, 1);
+                let (time, admitted) = timed(&pass, &keys, rest, 1);
                 assert_eq!(admitted, rest * SMALL);
                 times[0][column].push(time);
-                times[1][column].push(timed(pass, &keys, 16, 1).0);
+                times[1][column].push(timed(&pass, &keys, 16, 1).0);
             }
         }
         for (outcome, times) in ["admitted", "denied"].iter().zip(&mut times) {
@@ -76,8 +82,16 @@ pub fn others() {
 
 fn buckets(keys: &[String], passes: usize, rounds: usize) {
     let (count, bytes) = (keys.len(), keys[0].len());
-    let columns =
-        ["Work", "`.await`", "`.blocking()`", "governor", "governor, ahash", "throttlecrab", "Ratio"];
+    let columns = [
+        "Work",
+        "`.await`",
+        "`.blocking()`",
+        "governor",
+        "governor, ahash",
+        "throttlecrab",
+        "Ratio",
+        "Ratio, ahash",
+    ];
     table(&format!("Token buckets, {count} keys of {bytes} bytes (ns a check, over all threads)"), &columns);
     for (outcome, bucket) in [("admitted", Bucket::ADMITTING), ("denied", Bucket::DENYING)] {
         let limiter = || Limiter::new(bucket.limit()).unwrap();
@@ -125,12 +139,13 @@ pub fn timed(pass: &Pass, keys: &[String], passes: usize, threads: usize) -> (f6
     (time, spans.iter().map(|span| span.1).sum())
 }
 
-/// The first two columns are ThrottleX and the third is governor. Ratios are taken within each round.
+/// The first two columns are ThrottleX and the next two governor. Ratios are taken within each round.
 fn print(work: String, times: &mut [Vec<f64>]) {
-    let ratio = |ours: &[f64]| {
-        median(&mut ours.iter().zip(&times[2]).map(|(ours, peer)| peer / ours).collect::<Vec<_>>())
+    let ratio = |ours: &[f64], peer: &[f64]| {
+        median(&mut ours.iter().zip(peer).map(|(ours, peer)| peer / ours).collect::<Vec<_>>())
     };
-    let ratios = format!("{:.2}x, {:.2}x", ratio(&times[0]), ratio(&times[1]));
+    let ratios = [&times[2], &times[3]]
+        .map(|peer| format!("{:.2}x, {:.2}x", ratio(&times[0], peer), ratio(&times[1], peer)));
     let medians = times.iter_mut().map(|times| format!("{:.1}", median(times)));
-    row(&[work].into_iter().chain(medians).chain([ratios]).collect::<Vec<_>>());
+    row(&[work].into_iter().chain(medians).chain(ratios).collect::<Vec<_>>());
 }

@@ -9,8 +9,9 @@ mod keyless;
 mod waiters;
 
 fn main() {
-    let sections: [(&str, fn()); 10] = [
+    let sections: [(&str, fn()); 11] = [
         ("small", keyed::small),
+        ("few", keyed::few),
         ("uuid", keyed::long),
         ("sliding", keyed::sliding),
         ("large", keyed::large),
