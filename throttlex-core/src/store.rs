@@ -1,6 +1,7 @@
 //! The contract between a limiter and the place that keeps its state.
 
 use std::error::Error;
+use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -63,7 +64,7 @@ pub struct Place {
 }
 
 /// Why a store did not answer.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
     /// The back end failed. The call may or may not have been applied.
@@ -95,6 +96,13 @@ impl StoreError {
     /// Stored state that cannot be used.
     pub fn bad_state(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::BadState(cause.into().into())
+    }
+}
+
+/// The message, which is what `main` prints when it returns this.
+impl fmt::Debug for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
