@@ -37,7 +37,8 @@ pub enum Event<'a> {
     StoreBreaker {
         /// The store's name.
         store: &'a str,
-        /// Which of its nodes. 0 unless the store is a cluster.
+        /// Which of its [nodes](crate::store::Place::node). For Redis it is the lowest slot of a cluster's
+        /// primary, and otherwise 0.
         node: u32,
         /// The new state.
         state: BreakerState,

@@ -15,8 +15,9 @@ use crate::Permit;
 /// An admitted request's [`Permit`], to which it dereferences: read the decision, or settle a cost.
 ///
 /// A layer [`with_admission`](super::RateLimitLayer::with_admission) puts it among the request's extensions,
-/// and it is an axum extractor. Under several such layers it is the innermost one's. The permit is held until the response has ended and every clone is dropped, so a clone keeps the
-/// slot of a WebSocket or a background task.
+/// and it is an axum extractor. Under several such layers it is the innermost one's. The permit is held until
+/// the response has ended and every clone is dropped, so a clone keeps the slot of a WebSocket or a
+/// background task.
 ///
 /// ```
 /// use throttlex::http::Admission;

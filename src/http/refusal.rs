@@ -98,7 +98,8 @@ fn problem(status: StatusCode, detail: String, denied: Option<&Denied>) -> Respo
         }
         _ => "about:blank",
     };
-    let mut body = json!({"type": kind, "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail});
+    let (title, code) = (status.canonical_reason(), status.as_u16());
+    let mut body = json!({"type": kind, "title": title, "status": code, "detail": detail});
     if let Some(denied) = denied {
         let violated =
             policy_names(denied.limits()).filter(|(_, limit)| limit.exceeded() || limit.is_deciding());
