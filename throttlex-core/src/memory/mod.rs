@@ -9,9 +9,11 @@ mod mask;
 mod prefetch;
 mod shapes;
 mod shard;
+mod shards;
 mod store;
 mod sweep;
 
 pub use lane::Lane;
 pub use lock::{SpinGuard, SpinLock};
-pub use store::{EvictionListener, MemoryStats, MemoryStore};
+pub use shards::EvictionListener;
+pub use store::{MemoryStats, MemoryStore};

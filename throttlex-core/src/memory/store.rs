@@ -1,34 +1,25 @@
-//! [`MemoryStore`]: finds a key's shard, and decides under its lock.
+//! [`MemoryStore`], and its ways to decide.
 
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
-use ahash::RandomState;
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use smallvec::smallvec;
 
 use super::entry::{Id, State};
 use super::lock::SpinLock;
-use super::locks::{Address, Locks};
-use super::prefetch::Hint;
+use super::locks::Address;
 use super::shapes::Shapes;
-use super::shard::{Common, MOST_SHARDS, Shard};
-use super::sweep::Sweep;
+use super::shards::{EvictionListener, Shards};
 use crate::algorithm::{Fit, Standing};
 use crate::amendment::{Action, Amendment};
-use crate::clock::{AnyClock, Clock, SystemClock};
+use crate::clock::{AnyClock, Clock};
 use crate::key_bytes::KeyBytes;
 use crate::quota::Quota;
 use crate::request::{Charge, Charges, Few, Mode, Part, Receipt, Ruling, Scope, Verdict};
 use crate::store::{Store, StoreError};
 use crate::time::Micros;
-
-const LEAST_SHARD_BYTES: usize = 256 << 10;
-/// The most that one charge allocates, which is a full sliding log.
-const MOST_GROWTH: usize = 32 << 10;
 
 /// The in-process store, and the default. Clones share their state.
 ///
@@ -37,7 +28,7 @@ const MOST_GROWTH: usize = 32 << 10;
 /// and hold no slots. If there are none, a request that needs more memory is denied with
 /// `store_unavailable`.
 #[derive(Clone)]
-pub struct MemoryStore(Arc<Inner>);
+pub struct MemoryStore(Arc<Shards>);
 
 /// How full a [`MemoryStore`] is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,19 +42,6 @@ pub struct MemoryStats {
     pub evictions: u64,
 }
 
-/// Hears how many keys a [`MemoryStore`] has just evicted.
-pub type EvictionListener = dyn Fn(u64) + Send + Sync;
-
-#[repr(C)]
-struct Inner {
-    shards: Box<[SpinLock<Shard>]>,
-    clock: OnceLock<AnyClock>,
-    common: Common,
-    sweep: Sweep,
-    evictions: AtomicU64,
-    listeners: Mutex<Vec<Weak<EvictionListener>>>,
-}
-
 impl MemoryStore {
     /// The default byte budget: 256 MiB.
     pub const DEFAULT_BUDGET: usize = 256 << 20;
@@ -75,24 +53,7 @@ impl MemoryStore {
 
     /// A store whose keys take at most `bytes`. It allocates only what it needs.
     pub fn with_budget(bytes: usize) -> Self {
-        let shards = 1 << (bytes / LEAST_SHARD_BYTES).clamp(1, MOST_SHARDS).ilog2();
-        // One more share is for the second table that a shard has while it resizes.
-        let share = bytes / (shards + 1);
-        // Calibrates the clock now rather than in the first check.
-        SystemClock.now();
-        Self(Arc::new(Inner {
-            shards: (0..shards).map(|index| SpinLock::new(Shard::new(index))).collect(),
-            clock: OnceLock::new(),
-            common: Common {
-                hasher: RandomState::new(),
-                budget: share - MOST_GROWTH.min(share / 4),
-                shapes: Shapes::new(),
-                hints: std::array::from_fn(|_| Hint::default()),
-            },
-            sweep: Sweep::default(),
-            evictions: AtomicU64::new(0),
-            listeners: Mutex::default(),
-        }))
+        Self(Arc::new(Shards::new(bytes)))
     }
 
     /// Decides by `clock`, unless it has been given one before. A limiter gives its own clock to a store
@@ -234,74 +195,6 @@ impl MemoryStore {
             }
             Ok(shard.update(common, at.hash, at.id, |record| record.amend(action, now)))
         })
-    }
-}
-
-impl Inner {
-    #[inline(always)]
-    fn now(&self) -> Micros {
-        match self.clock.get() {
-            Some(clock) if !clock.is_system() => clock.now(),
-            _ => SystemClock.now(),
-        }
-    }
-
-    #[inline(always)]
-    fn address(&self, scope: &Scope, key: &KeyBytes) -> Address {
-        self.locate(scope.mask(key))
-    }
-
-    #[inline(always)]
-    fn locate(&self, id: Id) -> Address {
-        let hash = self.common.hash(id);
-        // The table uses the lowest and the highest bits.
-        let shard = (hash >> 40) as usize & (self.shards.len() - 1);
-        self.common.hints[shard % MOST_SHARDS].prefetch(hash);
-        Address { id, hash, shard }
-    }
-
-    #[inline(always)]
-    fn sweep(&self, now: Micros) {
-        if self.sweep.is_due(now) {
-            self.sweep.step(&self.shards, &self.common, now);
-        }
-    }
-
-    /// Decides a request's only part, unless its shard has to make room first.
-    #[inline]
-    fn decide_alone(&self, mode: Mode, part: &Part, ruling: &mut Ruling) -> bool {
-        let Address { id, hash, shard } = self.address(&part.scope, &part.key);
-        let mut shard = self.shards[shard].lock();
-        if !shard.has_room(&self.common, 1) {
-            return false;
-        }
-        // Under the lock: a stale reading would look like a clock that has stepped back.
-        let now = self.now();
-        shard.update(&self.common, hash, id, |record| record.rule(part, mode, now, ruling));
-        drop(shard);
-        self.sweep(now);
-        true
-    }
-
-    /// Runs `work` with the shards locked, and then does what must wait until they are not.
-    #[inline]
-    fn locked<R>(&self, addresses: &[Address], work: impl FnOnce(&mut Locks<'_>, Micros) -> R) -> R {
-        let mut locks = Locks::take(&self.shards, addresses);
-        let now = self.now();
-        let result = work(&mut locks, now);
-        let evicted = locks.release();
-        if evicted > 0 {
-            self.report(evicted);
-        }
-        self.sweep(now);
-        result
-    }
-
-    #[cold]
-    fn report(&self, evicted: u64) {
-        self.evictions.fetch_add(evicted, Relaxed);
-        let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
-        listeners.iter().for_each(|listener| listener(evicted));
     }
 }
 
