@@ -13,15 +13,17 @@ use throttlex_policy::Request;
 use super::attributes::supply;
 use super::grant::Grant;
 use super::refusal::Refusal;
-use super::{Admission, Fields, Head, TrustedProxies};
+use super::{Admission, Fields, Head, TrustedProxies, waiter};
 use crate::engine::{Context, Subject, Verb};
-use crate::policy_limiter::{Loaded, Matched};
+use crate::policy_limiter::Matched;
 use crate::{Allowed, ByKey, Call, Denied, Limiter, Permit, PolicyLimiter};
 
-/// Either kind of limiter.
+/// What a layer can be made of. It is not exported, so that only these two convert to it.
 #[derive(Clone, Debug)]
 pub enum AnyLimiter {
+    /// Counts by the client's address or a key.
     Keyed(Limiter),
+    /// Is told a request's attributes.
     Policy(PolicyLimiter),
 }
 
@@ -92,7 +94,8 @@ impl Gate {
             }
             AnyLimiter::Policy(limiter) => {
                 let (loaded, mut request) = (limiter.0.loaded.load(), Request::new());
-                self.describe(&loaded, head, &mut request)?;
+                self.describe(head, &mut request);
+                supply(&loaded.evaluator, head, &mut request)?;
                 let mut matched = Matched::new(self.context(), &request);
                 matched.evaluate(&loaded, true);
                 self.ask_now(&matched, request.own_cost(), matched.needs_permit())
@@ -100,7 +103,7 @@ impl Gate {
         }
     }
 
-    /// A request that does not wait is judged by the policy that it was described for, whatever is reloaded.
+    /// A request that does not wait is judged by the policy that it was read for, whatever is reloaded.
     pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
         match (&self.limiter, self.patience) {
             (AnyLimiter::Keyed(limiter), None) => {
@@ -113,12 +116,17 @@ impl Gate {
             }
             (AnyLimiter::Policy(limiter), None) => {
                 let (loaded, mut request) = (limiter.0.loaded.load_full(), Request::new());
-                self.describe(&loaded, head, &mut request)?;
+                self.describe(head, &mut request);
+                supply(&loaded.evaluator, head, &mut request)?;
                 let mut matched = Matched::new(self.context(), &request);
                 matched.evaluate(&loaded, true);
                 self.ask(&matched, request.own_cost(), matched.needs_permit()).await
             }
-            (AnyLimiter::Policy(limiter), Some(timeout)) => self.wait_by_policy(limiter, head, timeout).await,
+            (AnyLimiter::Policy(limiter), Some(timeout)) => {
+                let mut request = Request::new();
+                self.describe(head, &mut request);
+                Ok(self.holding(Admission::new(waiter::wait(limiter, head, request, timeout).await?)))
+            }
         }
     }
 
@@ -143,46 +151,18 @@ impl Gate {
         Ok(self.grant(Call::new(subject, Verb::Check).cost(cost).await?, None))
     }
 
-    /// A waiter follows reloads. If one asks for more attributes, it starts again with those, for the time
-    /// that it has left.
-    async fn wait_by_policy(
-        &self,
-        limiter: &PolicyLimiter,
-        head: &Head<'_>,
-        timeout: Duration,
-    ) -> Result<Grant, Box<Refusal>> {
-        let (began, mut left) = (self.context().now(), timeout);
-        loop {
-            let (before, mut request) = (limiter.0.loaded.load_full(), Request::new());
-            self.describe(&before, head, &mut request)?;
-            let answer = limiter.acquire(&request).wait_at_most(left).await;
-            if !needs_more(&before, &limiter.0.loaded.load()) {
-                return Ok(self.holding(Admission::new(answer?)));
-            }
-            if let Ok(permit) = answer {
-                permit.refund().await;
-            }
-            left = timeout.saturating_sub(Duration::from_micros(self.context().now().saturating_sub(began)));
-        }
-    }
-
-    /// Fills an empty request with what the application says, and then with what else the policy uses.
-    fn describe<'a>(
-        &self,
-        policy: &'a Loaded,
-        head: &'a Head<'a>,
-        request: &mut Request<'a>,
-    ) -> Result<(), Refusal> {
+    /// Fills an empty request with what the application says of it.
+    #[inline]
+    fn describe<'a>(&self, head: &'a Head<'a>, request: &mut Request<'a>) {
         if let Some(given) = head.extensions.get::<Request<'static>>() {
             *request = given.clone();
-        }
-        if let Some(add) = &self.attributes {
-            *request = add(head, std::mem::take(request));
         }
         if let Some(cost) = &self.cost {
             *request = std::mem::take(request).cost(cost(head));
         }
-        supply(&policy.evaluator, head, request)
+        if let Some(add) = &self.attributes {
+            *request = add(head, std::mem::take(request));
+        }
     }
 
     #[inline(always)]
@@ -213,12 +193,6 @@ impl Gate {
 #[inline(never)]
 fn hold_now<'a>(subject: impl Subject<'a>, cost: u64) -> Result<Admission, Box<Refusal>> {
     Ok(Admission::new(Call::<_, Permit>::new(subject, Verb::Acquire).cost(cost).blocking()?))
-}
-
-/// Whether a reload has put in force a policy that would judge a request by what it was not told.
-fn needs_more(before: &Loaded, after: &Loaded) -> bool {
-    let was_supplied = |name| before.evaluator.policy().attributes().any(|other| other == name);
-    !std::ptr::eq(before, after) && !after.evaluator.policy().attributes().all(was_supplied)
 }
 
 impl From<Limiter> for AnyLimiter {

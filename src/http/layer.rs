@@ -36,6 +36,8 @@ pub struct RateLimitLayer<L> {
 }
 
 impl<L: Into<AnyLimiter>> RateLimitLayer<L> {
+    /// Takes a [`Limiter`] or a [`PolicyLimiter`].
+    ///
     /// A [`Limiter`] counts by the client's address, unless given a [`key`](Self::key).
     ///
     /// A [`PolicyLimiter`] is told whichever of `ip`, `method`, `path`, `host`, `route`, `header.NAME` and
@@ -65,7 +67,8 @@ impl<L: Into<AnyLimiter>> RateLimitLayer<L> {
         self.with(|gate| gate.hands_on = true)
     }
 
-    /// Sets what each request costs, which is 1 by default.
+    /// Sets what each request costs, which is 1 by default. Under a policy it replaces the cost of a
+    /// [`Request`] among the extensions, and [`attributes`](Self::attributes) can replace it in turn.
     pub fn cost(self, cost: impl Fn(&Head<'_>) -> u64 + Send + Sync + 'static) -> Self {
         self.with(|gate| gate.cost = Some(Arc::new(cost)))
     }

@@ -34,6 +34,7 @@ mod proxies;
 mod readings;
 mod refusal;
 mod service;
+mod waiter;
 
 pub use admission::Admission;
 pub use body::ResponseBody;

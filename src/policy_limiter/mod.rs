@@ -13,8 +13,7 @@ use parking_lot::Mutex;
 use throttlex_policy::{Error, Policy, Request};
 
 pub use builder::{PolicyLimiterBuilder, PolicySetup};
-use loaded::Host;
-pub(crate) use loaded::Loaded;
+use loaded::{Host, Loaded};
 pub use matched::ByRequest;
 #[cfg(feature = "tower")]
 pub(crate) use matched::Matched;

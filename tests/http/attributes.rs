@@ -1,12 +1,15 @@
 //! What a policy is told of a request, however that is spelled.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use axum::routing::get;
 use axum::{Extension, Router};
 use throttlex::http::RateLimitLayer;
 use throttlex::redis::RedisStore;
-use throttlex::{ManualClock, PolicyLimiter, Request};
+use throttlex::{Event, ManualClock, PolicyLimiter, Request};
 use throttlex_test_support::Redis;
 use tower::{Layer, ServiceExt};
 
@@ -182,7 +185,7 @@ async fn a_reload_in_the_middle_of_a_request_lets_it_escape_neither_policy() {
 }
 
 #[tokio::test]
-async fn a_waiter_that_starts_again_after_a_reload_keeps_its_deadline() {
+async fn a_waiter_keeps_its_deadline_through_a_reload() {
     let clock = ManualClock::new();
     let first = "rule all { limit 1/min }".parse().unwrap();
     let limiter = PolicyLimiter::builder(first).clock(clock.clone()).build().unwrap();
@@ -196,4 +199,42 @@ async fn a_waiter_that_starts_again_after_a_reload_keeps_its_deadline() {
     limiter.check(&Request::new().with("query.team", "red")).await.unwrap();
     let ended = tokio::time::timeout(Duration::from_secs(60), waiter).await;
     assert_eq!(ended.expect("it waits on, past its deadline").unwrap(), 429);
+}
+
+#[tokio::test]
+async fn a_waiter_is_read_anew_for_a_reloaded_policy_and_reported_once() {
+    let first = r#"rule all { when path starts_with "/"; limit 1/min }"#;
+    let raised = r#"rule all { when path starts_with "/"; limit 9/min }"#;
+    for (line, target, status, denials) in [
+        (r#"deny when path starts_with "/admin""#, "/admin/../x", 403, 1),
+        (r#"deny when query.team != "red""#, "/?team=red", 200, 0),
+        ("rule teams { per query.team; limit 9/min }", "/?team=red&team=blue", 400, 1),
+    ] {
+        let (clock, heard) = (ManualClock::new(), Arc::new(AtomicUsize::new(0)));
+        let counter = heard.clone();
+        let limiter =
+            PolicyLimiter::builder(first.parse().unwrap()).clock(clock.clone()).on_event(move |event| {
+                counter.fetch_add(matches!(event, Event::Denied { .. }).into(), SeqCst);
+            });
+        let limiter = limiter.build().unwrap();
+        let client = behind(RateLimitLayer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
+        assert_eq!(client.get("/").await.status, 200);
+        let waiter = tokio::spawn(async move { client.get(target).await });
+        eventually("it waits", async || clock.next_wake().is_some()).await;
+
+        limiter.reload(format!("{line}\n{raised}").parse().unwrap()).unwrap();
+        let reply = waiter.await.unwrap();
+        assert_eq!((reply.status, heard.load(SeqCst)), (status, denials), "{line}");
+        assert_eq!(reply.text.contains("can be read in several ways"), status == 400, "{line}");
+    }
+}
+
+#[tokio::test]
+async fn the_closure_has_the_last_word_on_the_cost() {
+    let layer = RateLimitLayer::new(policy("rule all { limit 10/min }"))
+        .attributes(|head, request| if head.method == "POST" { request.cost(5) } else { request })
+        .cost(|_| 2);
+    let client = behind(layer).await;
+    assert_eq!(client.get("/").await.header("ratelimit"), r#""all";r=8;t=60"#);
+    assert_eq!(client.get("POST /").await.header("ratelimit"), r#""all";r=3;t=60"#);
 }
