@@ -43,8 +43,11 @@ impl Context {
         #[cfg(feature = "metrics")]
         let hook = Some(observer.before(hook));
         let listener = hook.clone();
-        let on_eviction =
-            Arc::new(move |keys| listener.iter().for_each(|hook| hook(&Event::Evicted { keys })));
+        let on_eviction = Arc::new(move |keys| {
+            // The request that evicted has been charged but has no permit yet, so a panic would leak its slots.
+            let tell = || listener.iter().for_each(|hook| hook(&Event::Evicted { keys }));
+            let _panicked = std::panic::catch_unwind(AssertUnwindSafe(tell));
+        });
         Self {
             name,
             clock,

@@ -76,3 +76,15 @@ fn a_store_for_replays_forgets_spent_keys_before_it_grows() {
     assert!((100..2_000).contains(&store.stats().keys), "{store:?}");
     assert_eq!(store.stats().evictions, 0);
 }
+
+#[test]
+fn a_hook_that_panics_at_an_eviction_leaks_no_slot() {
+    let store = MemoryStore::with_budget(64 << 10);
+    let limiter = on(&store, &ManualClock::new(), "100/h bucket, 1 concurrent")
+        .on_event(|event| assert!(!matches!(event, Event::Evicted { .. }), "the hook's own fault"))
+        .build()
+        .unwrap();
+    let evicts = |key: &u64| limiter.acquire(key).blocking().is_ok() && store.stats().evictions > 0;
+    let key = (0..10_000).find(evicts).unwrap();
+    assert!(limiter.acquire(key).blocking().is_ok());
+}
