@@ -19,7 +19,7 @@ use crate::permit::Permit;
 ///
 /// `S` says whose request it is, and `T` is what an admission gives: [`Allowed`] or a [`Permit`].
 ///
-/// Nothing happens until it is first polled, and it allocates only to wait or to do I/O. It is safe to
+/// Nothing happens until it is first polled, and it boxes a future only to wait or to do I/O. It is safe to
 /// drop at any point: a dropped call holds nobody up and charges nothing, except that a call which was
 /// already sent to a remote store may stay charged to rate limits.
 #[must_use = "a call does nothing until it is awaited, or `blocking` is called"]

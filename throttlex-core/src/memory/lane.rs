@@ -82,11 +82,7 @@ impl Lane {
     /// Too long to go into the caller's code. The key comes word by word, so that it stays in registers.
     #[inline(never)]
     fn check_masked(&self, low: u64, high: u64, cost: u64) -> Option<(Fit, Standing)> {
-        self.store.known(
-            [low, high],
-            #[inline(always)]
-            |state, now| state.check(self.store.shapes(), &self.quota, now, cost),
-        )
+        self.store.check_known([low, high], &self.quota, cost)
     }
 
     #[cold]

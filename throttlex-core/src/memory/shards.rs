@@ -23,7 +23,7 @@ const LEAST_SHARD_BYTES: usize = 256 << 10;
 /// The most that one charge allocates, which is a full sliding log.
 const MOST_GROWTH: usize = 32 << 10;
 
-/// Hears how many keys a [`MemoryStore`] has just evicted.
+/// Hears how many keys a [`MemoryStore`](super::MemoryStore) has just evicted.
 pub type EvictionListener = dyn Fn(u64) + Send + Sync;
 
 #[repr(C)]

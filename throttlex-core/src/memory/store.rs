@@ -92,24 +92,30 @@ impl MemoryStore {
     }
 
     /// The short way to check one rate limit with no cost name. `None` means that nothing was charged, as
-    /// the key is banned, the cost can never fit or there is no room.
+    /// the key is banned, the cost is 0 or can never fit, or there is no room.
     #[doc(hidden)]
     #[inline(always)]
     pub fn check(&self, scope: &Scope, key: &KeyBytes, quota: &Quota, cost: u64) -> Option<(Fit, Standing)> {
         if cost.wrapping_sub(1) >= quota.capacity() {
             return None;
         }
-        let known = self.known(
-            scope.mask(key),
-            #[inline(always)]
-            |state, now| state.check(self.shapes(), quota, now, cost),
-        );
+        let known = self.check_known(scope.mask(key), quota, cost);
         if known.is_some() {
             return known;
         }
         // Taken apart, so that the answer above is not made to go through memory with this one.
         let (fit, Standing { remaining, reset_after }) = self.check_in_full(scope, key, quota, cost)?;
         Some((fit, Standing { remaining, reset_after }))
+    }
+
+    /// As [`check`](Self::check) for a cost from 1 to the capacity, where that takes no more memory.
+    #[inline(always)]
+    pub(super) fn check_known(&self, id: Id, quota: &Quota, cost: u64) -> Option<(Fit, Standing)> {
+        self.known(
+            id,
+            #[inline(always)]
+            |state, now| state.check(self.shapes(), quota, now, cost),
+        )
     }
 
     /// For a new key, or state that has to grow or change.
