@@ -79,31 +79,14 @@ impl Gate {
         }
     }
 
-    /// Whether every request can be [decided now](Self::decide_now).
+    /// Whether [`decide`](Self::decide) is always ready when first polled.
     #[inline]
     pub(super) fn is_immediate(&self) -> bool {
         self.in_memory && self.patience.is_none()
     }
 
-    /// As [`decide`](Self::decide), with no future, which would be copied about with every request.
-    #[inline(always)]
-    pub(super) fn decide_now(&self, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
-        match &self.limiter {
-            AnyLimiter::Keyed(limiter) => {
-                self.ask_now(ByKey::new(limiter, self.key(head)?), self.cost(head), limiter.needs_permit())
-            }
-            AnyLimiter::Policy(limiter) => {
-                let (loaded, mut request) = (limiter.0.loaded.load(), Request::new());
-                self.describe(head, &mut request);
-                supply(&loaded.evaluator, head, &mut request)?;
-                let mut matched = Matched::new(self.context(), &request);
-                matched.evaluate(&loaded, true);
-                self.ask_now(&matched, request.own_cost(), matched.needs_permit())
-            }
-        }
-    }
-
     /// A request that does not wait is judged by the policy that it was read for, whatever is reloaded.
+    #[inline(always)]
     pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
         match (&self.limiter, self.patience) {
             (AnyLimiter::Keyed(limiter), None) => {
@@ -112,10 +95,10 @@ impl Gate {
             // The limits may change while a request waits, so a waiter always takes a permit.
             (AnyLimiter::Keyed(limiter), Some(timeout)) => {
                 let call = limiter.acquire(self.key(head)?).cost(self.cost(head));
-                Ok(self.holding(Admission::new(call.wait_at_most(timeout).await?)))
+                Ok(self.holding(call.wait_at_most(timeout).await?))
             }
             (AnyLimiter::Policy(limiter), None) => {
-                let (loaded, mut request) = (limiter.0.loaded.load_full(), Request::new());
+                let (loaded, mut request) = (limiter.0.loaded.load(), Request::new());
                 self.describe(head, &mut request);
                 supply(&loaded.evaluator, head, &mut request)?;
                 let mut matched = Matched::new(self.context(), &request);
@@ -125,28 +108,20 @@ impl Gate {
             (AnyLimiter::Policy(limiter), Some(timeout)) => {
                 let mut request = Request::new();
                 self.describe(head, &mut request);
-                Ok(self.holding(Admission::new(waiter::wait(limiter, head, request, timeout).await?)))
+                Ok(self.holding(waiter::wait(limiter, head, request, timeout).await?))
             }
         }
     }
 
     #[inline(always)]
-    fn ask_now<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Box<Refusal>>
-    where
-        S: Subject<'a>,
-    {
+    async fn ask<'a>(
+        &self,
+        subject: impl Subject<'a>,
+        cost: u64,
+        needs_permit: bool,
+    ) -> Result<Grant, Box<Refusal>> {
         if needs_permit || self.hands_on {
-            return Ok(self.holding(hold_now(subject, cost)?));
-        }
-        Ok(self.grant(Call::new(subject, Verb::Check).cost(cost).blocking()?, None))
-    }
-
-    async fn ask<'a, S>(&self, subject: S, cost: u64, needs_permit: bool) -> Result<Grant, Box<Refusal>>
-    where
-        S: Subject<'a>,
-    {
-        if needs_permit || self.hands_on {
-            return Ok(self.holding(Admission::new(Call::new(subject, Verb::Acquire).cost(cost).await?)));
+            return Ok(self.holding(Call::new(subject, Verb::Acquire).cost(cost).await?));
         }
         Ok(self.grant(Call::new(subject, Verb::Check).cost(cost).await?, None))
     }
@@ -172,9 +147,8 @@ impl Gate {
         Grant { limits: allowed.into_limits(), admission, at, fields: self.fields }
     }
 
-    #[inline(always)]
-    fn holding(&self, admission: Admission) -> Grant {
-        self.grant(Allowed::clone(&admission), Some(admission))
+    fn holding(&self, permit: Permit) -> Grant {
+        self.grant(Allowed::clone(&permit), Some(Admission::new(permit)))
     }
 
     #[inline(always)]
@@ -187,12 +161,6 @@ impl Gate {
     fn cost(&self, head: &Head<'_>) -> u64 {
         self.cost.as_ref().map_or(1, |cost| cost(head))
     }
-}
-
-/// Kept out of the way of requests that need no permit.
-#[inline(never)]
-fn hold_now<'a>(subject: impl Subject<'a>, cost: u64) -> Result<Admission, Box<Refusal>> {
-    Ok(Admission::new(Call::<_, Permit>::new(subject, Verb::Acquire).cost(cost).blocking()?))
 }
 
 impl From<Limiter> for AnyLimiter {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -87,10 +87,12 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        if !self.gate.is_immediate() {
-            return self.decide_later(request);
-        }
-        let answer = self.gate.decide_now(&Head::new(&request, &self.gate, self.peer));
+        let head = Head::new(&request, &self.gate, self.peer);
+        let answer = match self.gate.is_immediate() {
+            true => pin!(self.gate.decide(&head)).now_or_never(),
+            false => None,
+        };
+        let Some(answer) = answer else { return self.decide_later(request) };
         let state = match conclude(&self.gate, self.peer, &mut request, answer) {
             Ok(grant) => State::Calling { response: self.inner.call(request), grant },
             Err(response) => {
