@@ -117,6 +117,11 @@ pub(super) fn scale(input: &str) -> Parsed<'_, Option<u64>> {
         Ok((_, unit @ "m")) => Fault::new(unit, "`m` could mean million or milli")
             .help("for millions write `M`, as in `10M`")
             .stop(),
+        Ok((_, unit @ ("Kb" | "Mb" | "Gb"))) => {
+            Fault::new(unit, format!("`{unit}` could mean bits or bytes"))
+                .help(format!("for bytes write `{}`; for bits, write an eighth as many", unit.to_uppercase()))
+                .stop()
+        }
         Ok((rest, unit)) => Ok(meaning(SCALES, unit).map_or((input, None), |scale| (rest, Some(scale)))),
         Err(_) => Ok((input, None)),
     }

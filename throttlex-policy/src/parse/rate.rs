@@ -86,6 +86,9 @@ fn no_divisor<'a>(count: &'a str, next: &'a str) -> Fault<'a> {
         (_, Ok((_, found))) if found.eq_ignore_ascii_case("tpm") => {
             Fault::unknown("word", found, []).help(write("/min cost tokens"))
         }
+        (_, Ok((_, found))) if is_bandwidth(found) => {
+            Fault::unknown("word", found, []).help("write bandwidth in bytes: 8 Mbit/s is `1MB/s`")
+        }
         (_, Ok((_, found))) => {
             let known =
                 ["per", "concurrent"].into_iter().chain(NOUNS.iter().copied()).chain(spellings(RATES));
@@ -100,4 +103,10 @@ fn no_divisor<'a>(count: &'a str, next: &'a str) -> Fault<'a> {
         _ if at_statement_end(next) || next.starts_with(',') => no_period(),
         _ => expected(next, "`/` or `per`"),
     }
+}
+
+/// Such as `Mbps`, `MBps` and `kbit`.
+fn is_bandwidth(word: &str) -> bool {
+    let unit = word.to_ascii_lowercase();
+    matches!(unit.trim_start_matches(['k', 'm', 'g', 'i']), "bps" | "bit" | "bits")
 }

@@ -198,6 +198,10 @@ fn a_limiters_text_goes_on_with_statements() {
 fn a_limiters_text_refuses_what_it_cannot_honour() {
     #[rustfmt::skip]
     let rows = [
+        ("1«Mb»/s", "`Mb` could mean bits or bytes", "for bytes write `MB`"),
+        ("1MB/s burst 64 «Kb»", "`Kb` could mean bits or bytes", "for bytes write `KB`"),
+        ("8«Mbps»", "unknown word `Mbps`", "8 Mbit/s is `1MB/s`"),
+        ("1 «Gbit»/s", "unknown word `Gbit`", "8 Mbit/s is `1MB/s`"),
         ("10/s; «per» user", "`per` belongs in a policy", "from the program"),
         ("10/min «per» user", "`per` starts a statement of its own", "`;`"),
         ("10/min, «ban» 1h", "expected a limit after the comma, found `ban`", "`;`"),
