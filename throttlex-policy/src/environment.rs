@@ -58,12 +58,12 @@ impl Environment {
                 }),
                 (Need::Function, _) if !self.functions.contains_key(name) => faults.push_with(|| {
                     Fault::unknown("function", name, self.functions.keys().map(String::as_str))
-                        .or_help("the program must register it")
+                        .or_help("the program must register it with `.function(..)`")
                 }),
                 (Need::Store, _) if !self.stores.contains(name) => faults.push_with(|| {
                     let known = self.stores.iter().map(String::as_str).chain(crate::policy::BUILT_IN_STORES);
                     Fault::unknown("store", name, known)
-                        .or_help("the program must register it; `default` and `local` always exist")
+                        .or_help("the program must register it with `.named_store(..)`; `default` and `local` always exist")
                 }),
                 _ => {}
             }

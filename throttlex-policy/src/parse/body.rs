@@ -5,7 +5,7 @@ use std::time::Duration;
 use throttlex_core::{BreakerSettings, MAX_COUNT, OnFailure};
 
 use super::breaker::breaker;
-use super::condition::{Needs, condition, key};
+use super::condition::{Notes, condition, key};
 use super::duration::positive_duration;
 use super::file::FILE_WORDS;
 use super::limit::{Entry, list, unlimited_among_limits};
@@ -94,19 +94,19 @@ impl<'a> Body<'a> {
     pub(super) fn read(
         input: &'a str,
         owner: Owner,
-        needs: &mut Needs<'a>,
+        notes: &mut Notes<'a>,
         faults: &mut Faults<'a>,
     ) -> (&'a str, Self) {
         let (mut body, before) = (Self::default(), faults.len());
-        let rest = statements(input, faults, |input, _| end(body.statement(input, owner, needs)?.0));
+        let rest = statements(input, faults, |input, _| end(body.statement(input, owner, notes)?.0));
         body.broken = faults.len() > before;
         (rest, body)
     }
 
-    fn statement(&mut self, input: &'a str, owner: Owner, needs: &mut Needs<'a>) -> Parsed<'a, ()> {
+    fn statement(&mut self, input: &'a str, owner: Owner, notes: &mut Notes<'a>) -> Parsed<'a, ()> {
         let unnamed = !input.starts_with(char::is_alphabetic) || keyword(input, "unlimited").is_some();
         match owner {
-            Owner::Limiter if unnamed => return self.add_limits(input, needs),
+            Owner::Limiter if unnamed => return self.add_limits(input, notes),
             Owner::Rule if unnamed && list(input).is_ok() => {
                 return expected(input, "a statement").help("put the word `limit` before it").stop();
             }
@@ -123,15 +123,15 @@ impl<'a> Body<'a> {
                 .stop();
         }
         match word {
-            "when" => once(&mut self.when, word, input, condition(value, needs)?),
-            "per" => once(&mut self.per, word, input, key(value, needs)?),
-            "tier" => self.add_tier(value, needs),
+            "when" => once(&mut self.when, word, input, condition(value, notes)?),
+            "per" => once(&mut self.per, word, input, key(value, notes)?),
+            "tier" => self.add_tier(value, notes),
             "store" => {
                 let (rest, store) = require(value, "the name of a store", name)?;
-                needs.push((Need::Store, store));
+                notes.needs.push((Need::Store, store));
                 once(&mut self.store, word, input, (rest, store))
             }
-            "limit" => self.add_limits(value, needs),
+            "limit" => self.add_limits(value, notes),
             "ban" => once(&mut self.ban, word, input, positive_duration(value, word)?),
             "shadow" => once(&mut self.shadow, word, input, (rest, ())),
             "lease" => once(&mut self.lease, word, input, positive_duration(value, word)?),
@@ -142,8 +142,8 @@ impl<'a> Body<'a> {
         }
     }
 
-    fn add_limits(&mut self, input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, ()> {
-        let (rest, entries) = list_with_costs(input, needs)?;
+    fn add_limits(&mut self, input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, ()> {
+        let (rest, entries) = list_with_costs(input, notes)?;
         match &mut self.limits {
             Some(earlier) if earlier.is_empty() || entries.is_empty() => {
                 return unlimited_among_limits(between(input, rest)).stop();
@@ -154,13 +154,13 @@ impl<'a> Body<'a> {
         Ok((rest, ()))
     }
 
-    fn add_tier(&mut self, input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, ()> {
+    fn add_tier(&mut self, input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, ()> {
         let (rest, tier) = require(input, "the name of a tier", name)?;
         let Some(limits) = spaces(rest).strip_prefix(':') else {
             let help = "in a rule, write `tier NAME: LIMITS`; `tier NAME when ..` goes outside any block";
             return expected(rest, "`:`").help(help).stop();
         };
-        let (rest, entries) = list_with_costs(spaces(limits), needs)?;
+        let (rest, entries) = list_with_costs(spaces(limits), notes)?;
         self.tiers.push((tier, entries));
         Ok((rest, ()))
     }
@@ -171,9 +171,9 @@ pub(super) fn statement_word(word: &str) -> Option<&'static str> {
     among(Owner::Rule.words(), word).or_else(|| among(Owner::Store.words(), word))
 }
 
-fn list_with_costs<'a>(input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, Vec<Entry<'a>>> {
+fn list_with_costs<'a>(input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, Vec<Entry<'a>>> {
     let (rest, entries) = list(input)?;
-    needs.extend(entries.iter().filter_map(|entry| Some((Need::Attribute, entry.cost_name?))));
+    notes.needs.extend(entries.iter().filter_map(|entry| Some((Need::Attribute, entry.cost_name?))));
     Ok((rest, entries))
 }
 

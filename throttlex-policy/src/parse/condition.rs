@@ -9,31 +9,37 @@ use super::literal::{literal, no_literal, string};
 use super::token::{
     Parsed, Spanned, among, between, blank, expected, keyword, name, require, spaces, spanned,
 };
+use super::warnings;
 use crate::condition::{Condition, Literal, Operand, Predicate, Test, TextTest};
-use crate::fault::{Fault, quoted};
+use crate::fault::{Fault, Faults, quoted};
 use crate::policy::Need;
 use crate::scalar::Scalar;
 
 /// How deeply parentheses, `not` and calls may nest.
 const MAX_DEPTH: usize = 64;
 
-/// Each use of a name that the program must supply.
-pub(super) type Needs<'a> = Vec<(Need, &'a str)>;
+/// What is noted of a text on the way through it.
+#[derive(Default)]
+pub(super) struct Notes<'a> {
+    /// Each use of a name that the program must supply.
+    pub(super) needs: Vec<(Need, &'a str)>,
+    pub(super) warnings: Faults<'a>,
+}
 
 struct Reader<'a, 'n> {
-    needs: &'n mut Needs<'a>,
+    notes: &'n mut Notes<'a>,
     depth: usize,
     /// Inside parentheses, a line end is only a space.
     enclosed: bool,
 }
 
-pub(super) fn condition<'a>(input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, Condition> {
-    Reader { needs, depth: 0, enclosed: false }.any(input)
+pub(super) fn condition<'a>(input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, Condition> {
+    Reader { notes, depth: 0, enclosed: false }.any(input)
 }
 
 /// What follows `per`.
-pub(super) fn key<'a>(mut input: &'a str, needs: &mut Needs<'a>) -> Parsed<'a, Vec<Vec<Operand>>> {
-    let (mut reader, mut parts) = (Reader { needs, depth: 0, enclosed: false }, Vec::with_capacity(1));
+pub(super) fn key<'a>(mut input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, Vec<Vec<Operand>>> {
+    let (mut reader, mut parts) = (Reader { notes, depth: 0, enclosed: false }, Vec::with_capacity(1));
     loop {
         let (rest, alternatives) = reader.joined(input, "or", Reader::operand)?;
         parts.push(alternatives);
@@ -97,6 +103,7 @@ impl<'a> Reader<'a, '_> {
         }
         let (rest, operand) = self.operand(input)?;
         let (rest, (predicate, negated)) = self.predicate(self.gap(rest), between(input, rest))?;
+        warnings::never_in_a_request(between(input, rest), &operand, &predicate, &mut self.notes.warnings);
         Ok((rest, Condition::Test(Test { operand, predicate, negated })))
     }
 
@@ -115,10 +122,10 @@ impl<'a> Reader<'a, '_> {
     fn operand(&mut self, input: &'a str) -> Parsed<'a, Operand> {
         let (rest, found) = require(input, "an attribute", name)?;
         let Some(inside) = spaces(rest).strip_prefix('(') else {
-            self.needs.push((Need::Attribute, found));
+            self.notes.needs.push((Need::Attribute, found));
             return Ok((rest, Operand::Attribute(Name::new(found))));
         };
-        self.needs.push((Need::Function, found));
+        self.notes.needs.push((Need::Function, found));
         let (rest, arguments) = self.nested(found, true, |reader| {
             items(inside, ')', |input| match literal(input) {
                 Err(nom::Err::Error(_)) => reader.operand(input),
@@ -176,7 +183,7 @@ impl<'a> Reader<'a, '_> {
         if self.depth == MAX_DEPTH {
             return Fault::new(at, format!("the nesting is above the bound of {MAX_DEPTH} levels")).stop();
         }
-        read(&mut Reader { needs: self.needs, depth: self.depth + 1, enclosed })
+        read(&mut Reader { notes: self.notes, depth: self.depth + 1, enclosed })
     }
 
     fn gap(&self, input: &'a str) -> &'a str {

@@ -7,7 +7,7 @@ use nom::Offset;
 use throttlex_core::Name;
 
 use super::body::{Body, Owner, statement_word};
-use super::condition::{Needs, condition};
+use super::condition::{Notes, condition};
 use super::statements::{end, statements};
 use super::token::{
     Parsed, Spanned, among, between, blank, expected, keyword, name, require, spaces, spanned,
@@ -30,9 +30,8 @@ struct File<'a> {
     /// Where each rule, tier and store block is named, by its keyword and name.
     declared: Map<(&'static str, &'a str), &'a str>,
     tier_uses: Vec<&'a str>,
-    needs: Needs<'a>,
+    notes: Notes<'a>,
     gate_offsets: Vec<usize>,
-    warnings: Faults<'a>,
     /// Whether reading stopped early, so that nothing follows from a tier being undeclared.
     cut_short: bool,
 }
@@ -91,7 +90,7 @@ impl<'a> File<'a> {
         let Some(rest) = keyword(input, "when") else {
             return expected(input, "`when` and a condition").stop();
         };
-        let (rest, when) = spanned(spaces(rest), |input| condition(input, &mut self.needs))?;
+        let (rest, when) = spanned(spaces(rest), |input| condition(input, &mut self.notes))?;
         end(rest).map(|(rest, ())| (rest, when))
     }
 
@@ -104,14 +103,14 @@ impl<'a> File<'a> {
         }
         let (rest, body) = self.block(rest, Owner::Rule, faults)?;
         self.tier_uses.extend(body.tiers.iter().map(|(tier, _)| tier));
-        warnings::dropped_limits(&body, &mut self.warnings);
+        warnings::dropped_limits(&body, &mut self.notes.warnings);
         self.statements.rules.push(body.into_rule(name, faults));
         Ok((rest, ()))
     }
 
     fn store(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
         let (rest, name) = self.declare("store", input, faults)?;
-        self.needs.push((Need::Store, name));
+        self.notes.needs.push((Need::Store, name));
         let (rest, body) = self.block(rest, Owner::Store, faults)?;
         self.statements.stores.insert(Name::new(name).as_str(), body.store_settings(faults));
         Ok((rest, ()))
@@ -120,7 +119,7 @@ impl<'a> File<'a> {
     fn block(&mut self, input: &'a str, owner: Owner, faults: &mut Faults<'a>) -> Parsed<'a, Body<'a>> {
         let opener = blank(input);
         let Some(inside) = opener.strip_prefix('{') else { return expected(input, "`{`").stop() };
-        let (rest, mut body) = Body::read(inside, owner, &mut self.needs, faults);
+        let (rest, mut body) = Body::read(inside, owner, &mut self.notes, faults);
         let Some(rest) = rest.strip_prefix('}') else {
             faults.push(
                 Fault::new(between(opener, inside), "this block is never closed").help("end it with `}`"),
@@ -171,10 +170,10 @@ impl<'a> File<'a> {
     fn into_policy(mut self, file: Option<String>) -> Policy {
         let text = self.text;
         let declarations = self.declared.iter().map(|((kind, _), name)| (*kind, *name));
-        warnings::unused(&self.statements, declarations, &mut self.warnings);
-        let warnings = self.warnings.into_diagnostics(file.as_deref(), text);
+        warnings::unused(&self.statements, declarations, &mut self.notes.warnings);
+        let warnings = self.notes.warnings.into_diagnostics(file.as_deref(), text);
         let mut seen = Set::default();
-        let needs = (self.needs.into_iter())
+        let needs = (self.notes.needs.into_iter())
             .filter(|(need, name)| {
                 seen.insert((*need, *name)) && !(*need == Need::Store && BUILT_IN_STORES.contains(name))
             })

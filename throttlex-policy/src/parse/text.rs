@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::body::{Body, Owner};
+use super::condition::Notes;
 use super::duration::duration;
 use super::limit::list;
 use super::token::{Parsed, blank, expected};
@@ -37,7 +38,7 @@ pub(crate) fn limits(text: &str) -> Result<Limits, Error> {
 
 pub(crate) fn terms(text: &str) -> Result<Terms, Error> {
     whole_text(text, "limit", |input, faults| {
-        let (rest, body) = Body::read(input, Owner::Limiter, &mut Vec::new(), faults);
+        let (rest, body) = Body::read(input, Owner::Limiter, &mut Notes::default(), faults);
         Ok((rest, body.terms(input.trim_end(), "limiter", faults)))
     })
 }

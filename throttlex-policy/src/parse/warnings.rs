@@ -1,9 +1,13 @@
 //! What is valid but looks unintended.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use throttlex_core::{Limit, Name};
 
 use super::body::Body;
 use super::limit::Entry;
+use crate::condition::{Literal, Operand, Predicate, TextTest};
 use crate::fault::{Fault, Faults, quoted};
 use crate::policy::Statements;
 use crate::{Map, Set};
@@ -48,6 +52,49 @@ pub(super) fn unused<'a>(
         warnings.push_with(|| Fault::new(name, format!("no rule uses the {kind} {}", quoted(name))));
     }
 }
+
+/// Points out a test, written `at`, of an HTTP attribute against a spelling that the attribute does not have.
+/// Its rule would load, and limit nobody.
+pub(super) fn never_in_a_request<'a>(
+    at: &'a str,
+    operand: &Operand,
+    predicate: &Predicate,
+    warnings: &mut Faults<'a>,
+) {
+    let Operand::Attribute(name) = operand else { return };
+    let (name, is_pattern) = (name.as_str(), matches!(predicate, Predicate::Text(TextTest::Matches, _)));
+    let advice = |text: &str| match name {
+        "method" if METHODS.iter().any(|method| method.eq_ignore_ascii_case(text) && *method != text) => {
+            Some("HTTP methods are in upper case")
+        }
+        "host" if text.parse::<IpAddr>().is_ok() => None,
+        "host" if text.contains(|letter: char| letter == ':' || letter.is_ascii_uppercase()) => {
+            Some("the HTTP layer gives a host in lower case, with no scheme and no port")
+        }
+        "route" if text.contains("/:") => Some("axum writes a parameter in braces, as in `/users/{id}`"),
+        "path" | "route" | "host"
+            if !is_pattern && text.len() > 1 && text.replace("{*", "").contains('*') =>
+        {
+            Some("`*` is a wildcard only after `matches`")
+        }
+        _ => None,
+    };
+    let help = match predicate {
+        Predicate::Equals(value) => advice(&value.text()),
+        Predicate::In(values) => values.iter().find_map(|value| match value {
+            Literal::Quoted(text) if text.parse::<IpNet>().is_err() => advice(text),
+            _ => None,
+        }),
+        Predicate::Text(_, text) => advice(text),
+        Predicate::Has | Predicate::Compares(..) => None,
+    };
+    if let Some(help) = help {
+        warnings
+            .push_with(|| Fault::new(at, format!("a request's `{name}` is not written this way")).help(help));
+    }
+}
+
+const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
 
 /// Whether a limit is a rate, and what it counts.
 type Kind = (bool, Option<Name>);

@@ -199,3 +199,25 @@ fn likely_accidents_are_warnings() {
     assert_eq!(found, expected);
     assert!(loaded.warnings()[0].to_string().starts_with("warning: no rule uses"));
 }
+
+#[test]
+fn a_spelling_that_no_http_request_has_is_a_warning() {
+    for (condition, help) in [
+        (r#"method == "get""#, Some("upper case")),
+        (r#"method not in ["GET", "Post"]"#, Some("upper case")),
+        (r#"path == "/api/*""#, Some("after `matches`")),
+        (r#"path starts_with "/api/*""#, Some("after `matches`")),
+        (r#"host == "*.shop.example""#, Some("after `matches`")),
+        (r#"host == "Shop.example""#, Some("lower case")),
+        (r#"host ends_with "shop.example:8080""#, Some("no port")),
+        (r#"route == "/users/:id""#, Some("braces")),
+        (r#"method in ["GET", "getUser"] or verb == "get""#, None),
+        (r#"path matches "/api/*" or path == "*" or route == "/files/{*rest}""#, None),
+        (r#"host == "::1" or host in ["2001:DB8::/32", ::1, "shop.example"]"#, None),
+    ] {
+        let loaded = policy(&format!("rule a {{ when {condition}; limit 1/s }}"));
+        let found: Vec<_> = loaded.warnings().iter().map(|warning| warning.help().unwrap()).collect();
+        assert_eq!(found.len(), usize::from(help.is_some()), "{condition}");
+        assert!(help.is_none_or(|help| found[0].contains(help)), "{condition}: {found:?}");
+    }
+}
