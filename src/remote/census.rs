@@ -57,6 +57,10 @@ async fn beat(link: Arc<Link>, nodes: Arc<AtomicU64>) {
         let part = Part { scope, key, ban: None, charges: smallvec![Charge::new(quota, u64::from(counts))] };
         let charges = Charges { mode: Mode::Check, parts: smallvec![part], timeout: link.timeout() };
         let answer = link.decide(link.place(&scope, &key).node, &charges).await;
+        // An idle process tells of a wrong password too, but not with every beat.
+        if let (Err(error), true) = (&answer, answered) {
+            link.complain(error);
+        }
         let standing = answer.ok().map(|verdict| verdict[0].outcomes[0].standing);
         answered = standing.is_some();
         if counts {

@@ -162,7 +162,7 @@ impl Link {
         })
     }
 
-    fn complain(&self, error: &StoreError) {
+    pub(super) fn complain(&self, error: &StoreError) {
         self.context.emit(Event::StoreError { store: self.name.as_str(), error });
     }
 

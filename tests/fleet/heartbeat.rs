@@ -1,6 +1,10 @@
 //! Learning how many processes share a store.
 
-use throttlex::Limiter;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use throttlex::{Event, Limiter};
 
 use crate::sim::{Fate, Kind, Skew, Wire, World, ms};
 
@@ -153,5 +157,20 @@ fn there_is_no_heartbeat_where_nothing_needs_the_number() {
         let (_limiter, wire) = world.process(terms);
         world.pass(ms(60_000));
         assert_eq!(wire.sent(Kind::Heartbeat), beats, "{terms}");
+    }
+}
+
+#[test]
+fn an_idle_process_hears_once_of_each_spell_of_failed_heartbeats() {
+    let (world, errors) = (World::new(), Arc::new(AtomicU64::new(0)));
+    let (wire, heard) = (world.wire(), errors.clone());
+    let builder = world.builder(TERMS, &wire).on_event(move |event| {
+        heard.fetch_add(matches!(event, Event::StoreError { .. }).into(), Relaxed);
+    });
+    let _limiter = builder.build().unwrap();
+    for (fate, so_far) in [(Fate::refused(), 1), (Fate::after(ms(2)), 1), (Fate::refused(), 2)] {
+        beats(&wire, fate);
+        world.pass(ms(10_000));
+        assert_eq!(errors.load(Relaxed), so_far);
     }
 }
