@@ -96,7 +96,7 @@ fn in_process() {
 }
 
 fn under_wrk() {
-    let rounds = std::env::var("ROUNDS").map_or(20, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
     // One thread serves and one runs wrk.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let start = |(name, app): (&'static str, Router)| {
@@ -108,11 +108,19 @@ fn under_wrk() {
     };
     let servers: Vec<_> = apps().into_iter().map(start).collect();
     let samples = alternate(servers.len(), rounds, |contender| wrk(&servers[contender].1));
-    table("wrk, 64 connections", &["Server", "Requests/s", "Of bare axum", "Of tower-governor"]);
+    let columns = ["Server", "Requests/s", "Of bare axum", "Of tower-governor", "Rounds ahead of it"];
+    table(&format!("wrk, 64 connections, {rounds} rounds"), &columns);
     for ((name, _), rates) in servers.iter().zip(&samples) {
         let share =
             |of: usize| format!("{:.1}%", 100.0 * compared(rates, &samples[of], |one, other| one / other));
-        row(&[name.to_string(), format!("{:.0}", median(&mut rates.clone())), share(0), share(1)]);
+        let ahead = rates.iter().zip(&samples[1]).filter(|(rate, peer)| rate > peer).count();
+        row(&[
+            name.to_string(),
+            format!("{:.0}", median(&mut rates.clone())),
+            share(0),
+            share(1),
+            ahead.to_string(),
+        ]);
     }
 }
 
