@@ -69,6 +69,7 @@ macro_rules! standing {
             }
 
             /// Every limit that applied, in the order written. Shadow rules are left out.
+            #[inline]
             pub fn limits(&self) -> &[LimitStatus] {
                 self.0.limits.as_slice()
             }
@@ -77,14 +78,6 @@ macro_rules! standing {
 }
 standing!(Allowed);
 standing!(Denied);
-
-#[cfg(feature = "tower")]
-impl Allowed {
-    #[inline(always)]
-    pub(crate) fn into_limits(self) -> Statuses {
-        self.0.limits
-    }
-}
 
 impl Denied {
     /// The shortest wait after which the same request passes if nothing else arrives, or `None` where no

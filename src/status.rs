@@ -113,6 +113,7 @@ impl Statuses {
         *status = status.deciding();
     }
 
+    #[inline]
     pub(crate) fn as_slice(&self) -> &[LimitStatus] {
         let inline = self.inline.iter().filter(|status| status.rule.is_some()).count();
         self.spilled.as_deref().map_or(&self.inline[..inline], |all| all)

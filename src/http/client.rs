@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::header::{DATE, RETRY_AFTER};
 use http::request::Parts;
@@ -119,7 +118,7 @@ where
     S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + 'static,
     B: Send + 'static,
-    R: Body<Data = Bytes> + Send,
+    R: Body + Send,
 {
     type Response = Response<ResponseBody<R>>;
     type Error = BoxError;
@@ -150,7 +149,7 @@ where
                 admission.count_as_failure();
                 layer.obey(key, &head.headers).await;
             }
-            Ok(ResponseBody::wrap(Response::from_parts(head, body), Some(admission)))
+            Ok(ResponseBody::wrap(Response::from_parts(head, body), admission))
         })
     }
 }

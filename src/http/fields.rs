@@ -36,6 +36,19 @@ pub enum Fields {
     None,
 }
 
+/// The fields' values for one response.
+#[derive(Default)]
+pub(super) struct Lines {
+    draft: Option<[HeaderValue; 2]>,
+    x: Option<Box<XLines>>,
+}
+
+struct XLines {
+    limit: u64,
+    remaining: u64,
+    reset: u64,
+}
+
 /// What a limit is called: its rule's name, with `:1`, `:2` and so on if the rule has several.
 pub(super) struct PolicyName {
     rule: &'static str,
@@ -70,26 +83,40 @@ thread_local! {
 
 impl Fields {
     /// `wait` is what `Retry-After` says.
-    pub(super) fn write(
+    #[inline(always)]
+    pub(super) fn render(
         self,
-        headers: &mut HeaderMap,
         limits: &[LimitStatus],
         wait: Option<Duration>,
         now: impl FnOnce() -> Micros,
-    ) {
-        if matches!(self, Self::Draft10 | Self::Both) && !limits.is_empty() {
-            write_draft(headers, limits, wait);
+    ) -> Lines {
+        let mut lines = Lines::default();
+        if matches!(self, Self::XRateLimit | Self::Both) {
+            lines.x = XLines::new(limits, wait, now());
         }
-        if matches!(self, Self::XRateLimit | Self::Both)
-            && let Some(deciding) = limits.iter().find(|limit| limit.is_deciding())
-        {
-            let reset = Duration::from_micros(now()) + wait.unwrap_or(deciding.reset_after());
-            write_x(headers, deciding, reset);
+        if matches!(self, Self::Draft10 | Self::Both) && !limits.is_empty() {
+            lines.draft = WRITER.with_borrow_mut(|writer| writer.render(limits, wait));
+        }
+        lines
+    }
+}
+
+impl Lines {
+    #[inline(always)]
+    pub(super) fn move_to(&mut self, headers: &mut HeaderMap) {
+        // The lines of a list add up, and another layer may have written some.
+        if let Some([policy, standing]) = self.draft.take() {
+            headers.append(POLICY, policy);
+            headers.append(STANDING, standing);
+        }
+        if let Some(x) = self.x.take() {
+            x.write(headers);
         }
     }
 }
 
 /// Whole seconds, rounded up.
+#[inline]
 pub(super) fn seconds(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
 }
@@ -102,17 +129,37 @@ pub(super) fn policy_names(limits: &[LimitStatus]) -> impl Iterator<Item = (Poli
     })
 }
 
-/// Appends, as the lines of a list add up and another layer may have written some.
-fn write_draft(headers: &mut HeaderMap, limits: &[LimitStatus], wait: Option<Duration>) {
-    WRITER.with_borrow_mut(|writer| {
-        let is_same = |(item, status): (&Item, &LimitStatus)| item.of.has_limit_of(status);
-        if writer.items.len() != limits.len() || !writer.items.iter().zip(limits).all(is_same) {
-            writer.describe(limits);
+impl XLines {
+    fn new(limits: &[LimitStatus], wait: Option<Duration>, now: Micros) -> Option<Box<Self>> {
+        let status = limits.iter().find(|limit| limit.is_deciding())?;
+        let (limit, remaining) = (status.limit(), status.remaining());
+        let reset = seconds(Duration::from_micros(now) + wait.unwrap_or(status.reset_after()));
+        Some(Box::new(Self { limit: limit.burst.unwrap_or(limit.count), remaining, reset }))
+    }
+
+    /// These fields hold one limit, so of several layers the tightest is shown.
+    fn write(&self, headers: &mut HeaderMap) {
+        let shown = headers.get(X_REMAINING).and_then(|shown| shown.to_str().ok()?.parse::<u64>().ok());
+        if shown.is_none_or(|shown| self.remaining < shown) {
+            headers.insert("x-ratelimit-limit", self.limit.into());
+            headers.insert(X_REMAINING, self.remaining.into());
+            headers.insert("x-ratelimit-reset", self.reset.into());
         }
-        let standing = &mut writer.standing;
+    }
+}
+
+impl Writer {
+    /// `RateLimit-Policy` and `RateLimit`.
+    #[inline(always)]
+    fn render(&mut self, limits: &[LimitStatus], wait: Option<Duration>) -> Option<[HeaderValue; 2]> {
+        let is_same = |(item, status): (&Item, &LimitStatus)| item.of.has_limit_of(status);
+        if self.items.len() != limits.len() || !self.items.iter().zip(limits).all(is_same) {
+            self.describe(limits);
+        }
+        let standing = &mut self.standing;
         standing.0.clear();
-        for (item, status) in writer.items.iter().zip(limits) {
-            standing.0.extend_from_slice(&writer.text.0[item.opening.clone()]);
+        for (item, status) in self.items.iter().zip(limits) {
+            standing.0.extend_from_slice(&self.text.0[item.opening.clone()]);
             standing.integer(b";r=", status.remaining());
             // `Retry-After` must not be earlier than any `t`.
             let reset = seconds(wait.filter(|_| status.is_deciding()).unwrap_or(status.reset_after()));
@@ -120,26 +167,10 @@ fn write_draft(headers: &mut HeaderMap, limits: &[LimitStatus], wait: Option<Dur
                 standing.integer(b";t=", reset);
             }
         }
-        if let (Some(policy), Ok(standing)) = (&writer.policy, HeaderValue::from_bytes(&standing.0)) {
-            headers.append(POLICY, policy.clone());
-            headers.append(STANDING, standing);
-        }
-    });
-}
-
-/// These fields hold one limit, so of several layers the tightest is shown.
-fn write_x(headers: &mut HeaderMap, status: &LimitStatus, reset: Duration) {
-    let limit = status.limit();
-    let remaining = status.remaining();
-    let shown = headers.get(X_REMAINING).and_then(|shown| shown.to_str().ok()?.parse::<u64>().ok());
-    if shown.is_none_or(|shown| remaining < shown) {
-        headers.insert("x-ratelimit-limit", limit.burst.unwrap_or(limit.count).into());
-        headers.insert(X_REMAINING, remaining.into());
-        headers.insert("x-ratelimit-reset", seconds(reset).into());
+        Some([self.policy.clone()?, HeaderValue::from_bytes(&standing.0).ok()?])
     }
-}
 
-impl Writer {
+    #[cold]
     fn describe(&mut self, limits: &[LimitStatus]) {
         let policy = &mut self.text;
         policy.0.clear();

@@ -85,6 +85,20 @@ impl Gate {
         self.in_memory && self.patience.is_none()
     }
 
+    /// The limiter, if a request needs nothing but a check of its key in memory.
+    #[inline(always)]
+    pub(super) fn plain(&self) -> Option<&Limiter> {
+        let AnyLimiter::Keyed(limiter) = &self.limiter else { return None };
+        (self.is_immediate() && !self.hands_on && !limiter.needs_permit()).then_some(limiter)
+    }
+
+    /// What [`decide`](Self::decide) would answer for the [`plain`](Self::plain) limiter, with no future.
+    #[inline(always)]
+    pub(super) fn check(&self, limiter: &Limiter, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
+        let call = Call::new(ByKey::new(limiter, self.key(head)?), Verb::Check).cost(self.cost(head));
+        Ok(self.passing(&call.blocking()?))
+    }
+
     /// A request that does not wait is judged by the policy that it was read for, whatever is reloaded.
     #[inline(always)]
     pub(super) async fn decide(&self, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
@@ -123,7 +137,7 @@ impl Gate {
         if needs_permit || self.hands_on {
             return Ok(self.holding(Call::new(subject, Verb::Acquire).cost(cost).await?));
         }
-        Ok(self.grant(Call::new(subject, Verb::Check).cost(cost).await?, None))
+        Ok(self.passing(&Call::new(subject, Verb::Check).cost(cost).await?))
     }
 
     /// Fills an empty request with what the application says of it.
@@ -141,14 +155,12 @@ impl Gate {
     }
 
     #[inline(always)]
-    fn grant(&self, allowed: Allowed, admission: Option<Admission>) -> Grant {
-        let shows_time = matches!(self.fields, Fields::XRateLimit | Fields::Both);
-        let at = if shows_time { self.context().now() } else { 0 };
-        Grant { limits: allowed.into_limits(), admission, at, fields: self.fields }
+    fn passing(&self, allowed: &Allowed) -> Grant {
+        Grant { lines: self.fields.render(allowed.limits(), None, || self.context().now()), admission: None }
     }
 
     fn holding(&self, permit: Permit) -> Grant {
-        self.grant(Allowed::clone(&permit), Some(Admission::new(permit)))
+        Grant { lines: self.passing(&permit).lines, admission: Some(Admission::new(permit)) }
     }
 
     #[inline(always)]

@@ -1,19 +1,15 @@
 //! What the response to an admitted request needs.
 
 use http::HeaderMap;
-use throttlex_core::Micros;
 
-use super::{Admission, Fields};
-use crate::status::Statuses;
+use super::Admission;
+use super::fields::Lines;
 
-/// Plain words, as it is moved several times with every request.
+/// Kept small, as it is moved several times with every request.
 pub(super) struct Grant {
-    pub(super) limits: Statuses,
+    pub(super) lines: Lines,
     /// A request gets a permit only where something can use one.
     pub(super) admission: Option<Admission>,
-    /// When it was admitted, if the fields show that.
-    pub(super) at: Micros,
-    pub(super) fields: Fields,
 }
 
 impl Grant {
@@ -25,7 +21,7 @@ impl Grant {
     /// Writes the header fields, and gives what the body has to hold.
     #[inline]
     pub(super) fn finish(&mut self, headers: &mut HeaderMap) -> Option<Admission> {
-        self.fields.write(headers, self.limits.as_slice(), None, || self.at);
+        self.lines.move_to(headers);
         self.admission.take()
     }
 }

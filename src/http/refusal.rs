@@ -49,7 +49,7 @@ impl Refusal {
         }
         if let Some(denied) = denied {
             let now = || head.gate.context().now();
-            head.gate.fields.write(response.headers_mut(), denied.limits(), wait, now);
+            head.gate.fields.render(denied.limits(), wait, now).move_to(response.headers_mut());
             if let Some(edit) = &head.gate.on_denied {
                 edit(denied, head, &mut response);
             }

@@ -6,11 +6,12 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use axum::BoxError;
+use axum::body::Body;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::{Request, Response};
-use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
@@ -23,6 +24,8 @@ use super::{Head, ResponseBody};
 ///
 /// It is ready when the inner service is. A request that is denied, or waits its turn, gives up whatever the
 /// inner service had reserved for it.
+///
+/// Its responses have axum's [`Body`], which hyper and tonic accept too, and which axum need not box again.
 #[derive(Clone, Debug)]
 pub struct RateLimit<S> {
     inner: S,
@@ -75,9 +78,9 @@ impl<S> RateLimit<S> {
 impl<S, B, R> Service<Request<B>> for RateLimit<S>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone,
-    R: Body<Data = Bytes>,
+    R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    type Response = Response<ResponseBody<R>>;
+    type Response = Response<Body>;
     type Error = S::Error;
     type Future = ResponseFuture<S, B>;
 
@@ -86,14 +89,36 @@ where
     }
 
     #[inline]
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let Some(limiter) = self.gate.plain() else { return self.decide(request) };
+        let head = Head::new(&request, &self.gate, self.peer);
+        let verdict = self.gate.check(limiter, &head).map_err(|refusal| refusal.response(&head).into());
+        self.proceed(request, verdict)
+    }
+}
+
+impl<S: Clone> RateLimit<S> {
+    #[inline(never)]
+    fn decide<B>(&mut self, mut request: Request<B>) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
         let head = Head::new(&request, &self.gate, self.peer);
         let answer = match self.gate.is_immediate() {
             true => pin!(self.gate.decide(&head)).now_or_never(),
             false => None,
         };
         let Some(answer) = answer else { return self.decide_later(request) };
-        let state = match conclude(&self.gate, self.peer, &mut request, answer) {
+        let verdict = conclude(&self.gate, self.peer, &mut request, answer);
+        self.proceed(request, verdict)
+    }
+
+    #[inline(always)]
+    fn proceed<B>(&mut self, request: Request<B>, verdict: Verdict) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        let state = match verdict {
             Ok(grant) => State::Calling { response: self.inner.call(request), grant },
             Err(response) => {
                 self.inner = self.inner.clone();
@@ -102,9 +127,7 @@ where
         };
         ResponseFuture { state }
     }
-}
 
-impl<S: Clone> RateLimit<S> {
     #[inline(never)]
     fn decide_later<B>(&mut self, request: Request<B>) -> ResponseFuture<S, B>
     where
@@ -173,9 +196,9 @@ impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
 impl<S, B, R> Future for ResponseFuture<S, B>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone,
-    R: Body<Data = Bytes>,
+    R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    type Output = Result<Response<ResponseBody<R>>, S::Error>;
+    type Output = Result<Response<Body>, S::Error>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -192,10 +215,15 @@ where
                         Ok(response) => admission = grant.finish(response.headers_mut()),
                         Err(_) => grant.fail(),
                     }
-                    return Poll::Ready(answer.map(|response| ResponseBody::wrap(response, admission)));
+                    return Poll::Ready(match admission {
+                        None => answer.map(|response| response.map(Body::new)),
+                        Some(held) => {
+                            answer.map(|response| ResponseBody::wrap(response, held).map(Body::new))
+                        }
+                    });
                 }
                 Stage::Refused { response } => {
-                    return Poll::Ready(Ok(std::mem::take(&mut **response).map(ResponseBody::refused)));
+                    return Poll::Ready(Ok(std::mem::take(&mut **response).map(Body::from)));
                 }
             }
         }
