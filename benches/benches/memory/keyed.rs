@@ -17,9 +17,9 @@ pub fn small() {
     buckets(&keys(SMALL), 24, 21);
 }
 
-/// So few that no shard's table has grown.
+/// So few that no shard's table has grown. Any more passes would use up the burst.
 pub fn few() {
-    buckets(&keys(16), 12_000, 11);
+    buckets(&keys(16), 3_000, 11);
 }
 
 /// As long as a UUID, which is too long to lie in the table itself.
