@@ -1,9 +1,11 @@
 //! An axum server under wrk: bare, behind tower-governor, and behind ThrottleX.
 //!
 //! Every limiter counts by the client's address in memory, admits every request and sends its headers. The
-//! servers take turns in short runs, so that a change in the machine's speed touches all alike.
+//! servers take turns in short runs, so that a change in the machine's speed touches all alike. Where a process
+//! lies in memory moves the ratios by several percent, so each round has a new one.
 
 use std::hint::black_box;
+use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 use std::task::{Context, Waker};
@@ -12,21 +14,30 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
 use axum::http::Request;
+use axum::http::header::{HeaderName, HeaderValue};
+use axum::response::Response;
 use axum::{Router, routing::get};
 use futures::FutureExt;
 use throttlex::http::RateLimitLayer;
 use throttlex::{Limiter, PolicyLimiter};
 use throttlex_benches::{median, nanos_each, row, table, wanted};
+use tower::Service;
+use tower::util::MapResponseLayer;
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
-use tower_service::Service;
 
 const POLICY: &str = r#"
 rule api { when path starts_with "/api/"; per ip; limit 1M/s burst 1M }
 rule login { when method == "POST" and path == "/login"; per ip; limit 5/min }
 "#;
 
+/// Set in a process that only serves.
+const SERVE: &str = "THROTTLEX_BENCH_SERVE";
+
 fn main() {
+    if std::env::var_os(SERVE).is_some() {
+        return serve();
+    }
     if wanted("call") {
         in_process();
     }
@@ -44,6 +55,7 @@ fn apps() -> Vec<(&'static str, Router)> {
     let apps = [
         ("bare axum", bare()),
         ("tower-governor", bare().layer(GovernorLayer::new(governor))),
+        ("Two constant headers, the ceiling", bare().layer(MapResponseLayer::new(with_constant_headers))),
         ("ThrottleX, `Limiter`", bare().layer(RateLimitLayer::new(limiter()))),
         (
             "ThrottleX, `Limiter`, `with_admission`",
@@ -57,6 +69,18 @@ fn apps() -> Vec<(&'static str, Router)> {
     ];
     // This builds each route once, as serving does.
     apps.map(|(name, app)| (name, app.with_state(()))).into()
+}
+
+/// What any layer that sends these headers has to do, before it limits anything.
+fn with_constant_headers(mut response: Response) -> Response {
+    const LINES: [(HeaderName, HeaderValue); 2] = [
+        (HeaderName::from_static("ratelimit-policy"), HeaderValue::from_static(r#""default";q=1000000;w=1"#)),
+        (HeaderName::from_static("ratelimit"), HeaderValue::from_static(r#""default";r=999999;t=1"#)),
+    ];
+    for (name, value) in LINES {
+        response.headers_mut().append(name, value);
+    }
+    response
 }
 
 /// Takes `rounds` samples of each contender, starting each round with another.
@@ -95,19 +119,40 @@ fn in_process() {
     }
 }
 
-fn under_wrk() {
-    let rounds = std::env::var("ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
+/// Prints each server's URL, and serves until the standard input ends.
+fn serve() {
     // One thread serves and one runs wrk.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let start = |(name, app): (&'static str, Router)| {
+    for (_, app) in apps() {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}/api/hello", listener.local_addr().unwrap());
+        println!("http://{}/api/hello", listener.local_addr().unwrap());
         let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());
         runtime.spawn(server.into_future());
-        (name, url)
-    };
-    let servers: Vec<_> = apps().into_iter().map(start).collect();
-    let samples = alternate(servers.len(), rounds, |contender| wrk(&servers[contender].1));
+    }
+    std::io::read_to_string(std::io::stdin()).unwrap();
+}
+
+/// Requests a second for each server of a new process, starting with the `first`.
+fn round(servers: usize, first: usize) -> Vec<f64> {
+    let mut process = Command::new(std::env::current_exe().unwrap());
+    let mut process = process.env(SERVE, "").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(process.stdout.take().unwrap()).lines();
+    let urls: Vec<String> = lines.take(servers).map(Result::unwrap).collect();
+    // The first run warms the process up.
+    wrk(&urls[first]);
+    let mut rates: Vec<f64> = urls.iter().cycle().skip(first).take(servers).map(|url| wrk(url)).collect();
+    rates.rotate_right(first);
+    // Waiting closes its standard input.
+    assert!(process.wait().unwrap().success());
+    rates
+}
+
+fn under_wrk() {
+    let rounds = std::env::var("ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
+    let servers = apps();
+    let results: Vec<Vec<f64>> = (0..rounds).map(|turn| round(servers.len(), turn % servers.len())).collect();
+    let samples: Vec<Vec<f64>> =
+        (0..servers.len()).map(|server| results.iter().map(|rates| rates[server]).collect()).collect();
     let columns = ["Server", "Requests/s", "Of bare axum", "Of tower-governor", "Rounds ahead of it"];
     table(&format!("wrk, 64 connections, {rounds} rounds"), &columns);
     for ((name, _), rates) in servers.iter().zip(&samples) {
