@@ -95,8 +95,7 @@ impl Gate {
     /// What [`decide`](Self::decide) would answer for the [`plain`](Self::plain) limiter, with no future.
     #[inline(always)]
     pub(super) fn check(&self, limiter: &Limiter, head: &Head<'_>) -> Result<Grant, Box<Refusal>> {
-        let call = Call::new(ByKey::new(limiter, self.key(head)?), Verb::Check).cost(self.cost(head));
-        Ok(self.passing(&call.blocking()?))
+        Ok(self.passing(&limiter.check(self.key(head)?).cost(self.cost(head)).blocking()?))
     }
 
     /// A request that does not wait is judged by the policy that it was read for, whatever is reloaded.

@@ -61,6 +61,7 @@ struct Undecided<S, B> {
 }
 
 type StateOf<S, B> = State<<S as Service<Request<B>>>::Future, Undecided<S, B>>;
+type Answer = Result<Grant, Box<Refusal>>;
 type Verdict = Result<Grant, Box<Response<Bytes>>>;
 
 impl<S> RateLimit<S> {
@@ -91,15 +92,14 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let Some(limiter) = self.gate.plain() else { return self.decide(request) };
-        let head = Head::new(&request, &self.gate, self.peer);
-        let verdict = self.gate.check(limiter, &head).map_err(|refusal| refusal.response(&head).into());
-        self.proceed(request, verdict)
+        let answer = self.gate.check(limiter, &Head::new(&request, &self.gate, self.peer));
+        self.proceed(request, answer)
     }
 }
 
 impl<S: Clone> RateLimit<S> {
     #[inline(never)]
-    fn decide<B>(&mut self, mut request: Request<B>) -> ResponseFuture<S, B>
+    fn decide<B>(&mut self, request: Request<B>) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
@@ -109,16 +109,15 @@ impl<S: Clone> RateLimit<S> {
             false => None,
         };
         let Some(answer) = answer else { return self.decide_later(request) };
-        let verdict = conclude(&self.gate, self.peer, &mut request, answer);
-        self.proceed(request, verdict)
+        self.proceed(request, answer)
     }
 
     #[inline(always)]
-    fn proceed<B>(&mut self, request: Request<B>, verdict: Verdict) -> ResponseFuture<S, B>
+    fn proceed<B>(&mut self, mut request: Request<B>, answer: Answer) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
-        let state = match verdict {
+        let state = match conclude(&self.gate, self.peer, &mut request, answer) {
             Ok(grant) => State::Calling { response: self.inner.call(request), grant },
             Err(response) => {
                 self.inner = self.inner.clone();
@@ -154,12 +153,7 @@ impl<S: Clone> RateLimit<S> {
 
 /// Answers a refusal, or hands the admission on.
 #[inline(always)]
-fn conclude<B>(
-    gate: &Gate,
-    peer: Option<IpAddr>,
-    request: &mut Request<B>,
-    answer: Result<Grant, Box<Refusal>>,
-) -> Verdict {
+fn conclude<B>(gate: &Gate, peer: Option<IpAddr>, request: &mut Request<B>, answer: Answer) -> Verdict {
     let grant = answer.map_err(|refusal| refusal.response(&Head::new(request, gate, peer)))?;
     if let (Some(admission), true) = (&grant.admission, gate.hands_on) {
         request.extensions_mut().insert(admission.clone());
