@@ -183,6 +183,11 @@ impl MemoryStore {
         })
     }
 
+    fn verdict(&self, charges: &Charges) -> Result<Verdict, StoreError> {
+        let mut verdict = Verdict::new();
+        self.decide_here(charges.mode, &charges.parts, &mut verdict).map(|()| verdict)
+    }
+
     /// As [`Store::amend`], with no future.
     #[doc(hidden)]
     pub fn amend_here(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
@@ -207,8 +212,7 @@ impl MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
-        let mut verdict = Verdict::new();
-        self.decide_here(charges.mode, &charges.parts, &mut verdict).map(|()| verdict)
+        self.verdict(charges)
     }
 
     async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
@@ -216,8 +220,7 @@ impl Store for MemoryStore {
     }
 
     fn decide_now(&self, charges: &Charges) -> Option<Result<Verdict, StoreError>> {
-        let mut verdict = Verdict::new();
-        Some(self.decide_here(charges.mode, &charges.parts, &mut verdict).map(|()| verdict))
+        Some(self.verdict(charges))
     }
 
     fn as_memory(&self) -> Option<&MemoryStore> {
