@@ -83,15 +83,12 @@ fn with_constant_headers(mut response: Response) -> Response {
     response
 }
 
-/// Takes `rounds` samples of each contender, starting each round with another.
-fn alternate(contenders: usize, rounds: usize, mut sample: impl FnMut(usize) -> f64) -> Vec<Vec<f64>> {
-    let mut samples = vec![Vec::new(); contenders];
-    for round in 0..rounds {
-        for contender in (0..contenders).map(|turn| (turn + round) % contenders) {
-            samples[contender].push(sample(contender));
-        }
+/// Adds one sample to each contender's, starting each round with another.
+fn take_turns(samples: &mut [Vec<f64>], round: usize, mut sample: impl FnMut(usize) -> f64) {
+    let contenders = samples.len();
+    for contender in (0..contenders).map(|turn| (turn + round) % contenders) {
+        samples[contender].push(sample(contender));
     }
-    samples
 }
 
 /// The median over the rounds of how two contenders compare in a round.
@@ -102,7 +99,8 @@ fn compared(ones: &[f64], others: &[f64], compare: fn(f64, f64) -> f64) -> f64 {
 fn in_process() {
     const CALLS: usize = 10_000;
     let (mut apps, peer) = (apps(), ConnectInfo(SocketAddr::from(([192, 0, 2, 1], 4711))));
-    let samples = alternate(apps.len(), 41, |contender| {
+    let mut samples = vec![Vec::new(); apps.len()];
+    let mut time = |contender: usize| {
         nanos_each(CALLS, || {
             for _ in 0..CALLS {
                 let request = Request::get("/api/hello").extension(peer).body(Body::empty()).unwrap();
@@ -111,7 +109,8 @@ fn in_process() {
                 assert!(matches!(black_box(response), std::task::Poll::Ready(Ok(ok)) if ok.status() == 200));
             }
         })
-    });
+    };
+    (0..41).for_each(|round| take_turns(&mut samples, round, &mut time));
     table("One request through the router, with no socket", &["Server", "ns", "ns more than bare"]);
     for ((name, _), times) in apps.iter().zip(&samples) {
         let added = compared(times, &samples[0], |one, bare| one - bare);
@@ -132,27 +131,24 @@ fn serve() {
     std::io::read_to_string(std::io::stdin()).unwrap();
 }
 
-/// Requests a second for each server of a new process, starting with the `first`.
-fn round(servers: usize, first: usize) -> Vec<f64> {
+/// Samples the requests a second of each server of a new process.
+fn wrk_round(samples: &mut [Vec<f64>], round: usize) {
     let mut process = Command::new(std::env::current_exe().unwrap());
     let mut process = process.env(SERVE, "").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(process.stdout.take().unwrap()).lines();
-    let urls: Vec<String> = lines.take(servers).map(Result::unwrap).collect();
+    let urls: Vec<String> = lines.take(samples.len()).map(Result::unwrap).collect();
     // The first run warms the process up.
-    wrk(&urls[first]);
-    let mut rates: Vec<f64> = urls.iter().cycle().skip(first).take(servers).map(|url| wrk(url)).collect();
-    rates.rotate_right(first);
+    wrk(&urls[round % urls.len()]);
+    take_turns(samples, round, |server| wrk(&urls[server]));
     // Waiting closes its standard input.
     assert!(process.wait().unwrap().success());
-    rates
 }
 
 fn under_wrk() {
     let rounds = std::env::var("ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
     let servers = apps();
-    let results: Vec<Vec<f64>> = (0..rounds).map(|turn| round(servers.len(), turn % servers.len())).collect();
-    let samples: Vec<Vec<f64>> =
-        (0..servers.len()).map(|server| results.iter().map(|rates| rates[server]).collect()).collect();
+    let mut samples = vec![Vec::new(); servers.len()];
+    (0..rounds).for_each(|round| wrk_round(&mut samples, round));
     let columns = ["Server", "Requests/s", "Of bare axum", "Of tower-governor", "Rounds ahead of it"];
     table(&format!("wrk, 64 connections, {rounds} rounds"), &columns);
     for ((name, _), rates) in servers.iter().zip(&samples) {
