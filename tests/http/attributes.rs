@@ -13,7 +13,7 @@ use throttlex::{Event, ManualClock, PolicyLimiter, Request};
 use throttlex_test_support::Redis;
 use tower::{Layer, ServiceExt};
 
-use crate::harness::{behind, eventually, policy, serve, under};
+use crate::harness::{behind, policy, serve, under};
 
 #[tokio::test]
 async fn another_spelling_of_a_path_meets_the_same_rule_and_key() {
@@ -159,12 +159,10 @@ async fn a_reloaded_policy_gets_the_attributes_that_it_uses_even_from_waiters() 
     let first = "rule all { limit 1/min }".parse().unwrap();
     let limiter = PolicyLimiter::builder(first).clock(clock.clone()).build().unwrap();
     let client = behind(RateLimitLayer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
-    assert_eq!(client.get("/").await.status, 200);
-    let waiter = tokio::spawn(async move { client.get("/?team=red").await.status });
-    eventually("it waits", async || clock.next_wake().is_some()).await;
+    let waiter = client.second_request(&clock, "/?team=red").await;
 
     limiter.reload("rule teams { per query.team; limit 1/h }".parse().unwrap()).unwrap();
-    assert_eq!(waiter.await.unwrap(), 200);
+    assert_eq!(waiter.await.unwrap().status, 200);
     assert_eq!(client.statuses(["/?team=red", "/?team=blue", "/"]).await, [429, 200, 200]);
 }
 
@@ -190,15 +188,13 @@ async fn a_waiter_keeps_its_deadline_through_a_reload() {
     let first = "rule all { limit 1/min }".parse().unwrap();
     let limiter = PolicyLimiter::builder(first).clock(clock.clone()).build().unwrap();
     let client = behind(RateLimitLayer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
-    assert_eq!(client.get("/").await.status, 200);
-    let waiter = tokio::spawn(async move { client.get("/?team=red").await.status });
-    eventually("it waits", async || clock.next_wake().is_some()).await;
+    let waiter = client.second_request(&clock, "/?team=red").await;
 
     clock.advance(Duration::from_secs(50));
     limiter.reload("rule teams { per query.team; limit 1/min }".parse().unwrap()).unwrap();
     limiter.check(&Request::new().with("query.team", "red")).await.unwrap();
     let ended = tokio::time::timeout(Duration::from_secs(60), waiter).await;
-    assert_eq!(ended.expect("it waits on, past its deadline").unwrap(), 429);
+    assert_eq!(ended.expect("it waits on, past its deadline").unwrap().status, 429);
 }
 
 #[tokio::test]
@@ -218,9 +214,7 @@ async fn a_waiter_is_read_anew_for_a_reloaded_policy_and_reported_once() {
             });
         let limiter = limiter.build().unwrap();
         let client = behind(RateLimitLayer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
-        assert_eq!(client.get("/").await.status, 200);
-        let waiter = tokio::spawn(async move { client.get(target).await });
-        eventually("it waits", async || clock.next_wake().is_some()).await;
+        let waiter = client.second_request(&clock, target).await;
 
         limiter.reload(format!("{line}\n{raised}").parse().unwrap()).unwrap();
         let reply = waiter.await.unwrap();

@@ -13,7 +13,7 @@ use throttlex::http::{RateLimitLayer, TrustedProxies};
 use throttlex::{Limiter, ManualClock};
 use tower::{Layer, ServiceExt, service_fn};
 
-use crate::harness::{behind, eventually, limiter, listen, under};
+use crate::harness::{behind, limiter, listen, under};
 
 #[tokio::test]
 async fn a_denial_is_429_with_a_problem_and_a_wait_rounded_up() {
@@ -81,15 +81,13 @@ async fn a_request_can_wait_its_turn_and_a_full_queue_is_503() {
     let clock = ManualClock::new();
     let limiter = Limiter::builder("1/s").clock(clock.clone()).max_waiters(1).build().unwrap();
     let client = behind(RateLimitLayer::new(limiter).wait_at_most(Duration::from_secs(5))).await;
-    assert_eq!(client.get("/").await.status, 200);
-    let waiter = tokio::spawn(async move { client.get("/").await.status });
-    eventually("it waits", async || clock.next_wake().is_some()).await;
+    let waiter = client.second_request(&clock, "/").await;
 
     let reply = client.get("/").await;
     assert_eq!((reply.status, reply.header("retry-after")), (503, "1".into()));
     assert_eq!(reply.problem()["reason"], "queue_full");
     clock.advance(Duration::from_secs(1));
-    assert_eq!(waiter.await.unwrap(), 200);
+    assert_eq!(waiter.await.unwrap().status, 200);
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ use hyper_util::rt::TokioIo;
 use throttlex::http::RateLimitLayer;
 use throttlex::{Limiter, ManualClock, PolicyLimiter};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinHandle;
 
 /// Sends each request on a connection of its own, spelled exactly as given.
 #[derive(Clone, Copy)]
@@ -99,6 +100,14 @@ impl Client {
 
     pub async fn get(&self, line: &str) -> Reply {
         self.send(line, &[]).await
+    }
+
+    /// Has one request admitted, and returns once a second is waiting on the limiter's `clock`.
+    pub async fn second_request(self, clock: &ManualClock, line: &'static str) -> JoinHandle<Reply> {
+        assert_eq!(self.get("/").await.status, 200);
+        let waiter = tokio::spawn(async move { self.get(line).await });
+        eventually("it waits", async || clock.next_wake().is_some()).await;
+        waiter
     }
 
     pub async fn statuses<const N: usize>(&self, lines: [&str; N]) -> [u16; N] {
