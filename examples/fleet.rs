@@ -1,6 +1,6 @@
 //! Four processes share one limit through Redis, and together admit exactly its count.
 //!
-//! `cargo run --example fleet` starts a `redis-server` of its own. To use yours, add `-- redis://HOST`.
+//! `cargo run --example fleet --features redis` starts a `redis-server` of its own. To use yours, add `-- redis://HOST`.
 
 use std::error::Error;
 use std::process::{Command, Stdio};

@@ -3,7 +3,7 @@
 //! Run it a few times, or several at once. Together they get 100 requests an hour:
 //!
 //! ```text
-//! cargo run --example postgres_store -- postgres://app@localhost/app
+//! cargo run --example postgres_store --features postgres -- postgres://app@localhost/app
 //! ```
 
 use std::time::Duration;

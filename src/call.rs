@@ -221,7 +221,7 @@ fn poll_pending<T: Grant>(
 
 #[inline(never)]
 fn block_on<F: Future>(future: F, answer: &mut Option<F::Output>) {
-    *answer = Some(smol::future::block_on(future));
+    *answer = Some(futures_lite::future::block_on(future));
 }
 
 impl Grant for Allowed {

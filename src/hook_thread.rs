@@ -6,8 +6,10 @@
 use std::sync::OnceLock;
 use std::thread;
 
+use futures::StreamExt;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::select;
-use smol::channel::{Sender, unbounded};
+use futures_lite::future::block_on;
 use throttlex_core::time::SECOND;
 use throttlex_core::{Clock, SystemClock};
 
@@ -20,19 +22,19 @@ type Call = Box<dyn FnOnce() + Send>;
 
 /// A thread that starts with the first call, and ends when this is dropped and its calls are done.
 #[derive(Default)]
-pub(crate) struct HookThread(OnceLock<Sender<Call>>);
+pub(crate) struct HookThread(OnceLock<UnboundedSender<Call>>);
 
 impl HookThread {
     /// Has the thread call `hook` with a copy of `event`.
     pub(crate) fn send(&self, event: Event<'_>, hook: impl FnOnce(Event<'_>) + Send + 'static) {
         let calls = self.0.get_or_init(|| {
-            let (sender, calls) = unbounded::<Call>();
-            let run = move || std::iter::from_fn(|| calls.recv_blocking().ok()).for_each(|call| call());
+            let (sender, mut calls) = unbounded::<Call>();
+            let run = move || std::iter::from_fn(|| block_on(calls.next())).for_each(|call| call());
             let _refused = thread::Builder::new().name("throttlex-hook".into()).spawn(run);
             sender
         });
         if calls.len() < BACKLOG {
-            let _no_thread = calls.try_send(call_with_copy(event, hook));
+            let _no_thread = calls.unbounded_send(call_with_copy(event, hook));
         }
     }
 
@@ -40,7 +42,7 @@ impl HookThread {
     pub(crate) async fn flush(&self) {
         if let Some(calls) = self.0.get() {
             let (done, flushed) = futures::channel::oneshot::channel::<()>();
-            drop(calls.try_send(Box::new(|| drop(done))));
+            drop(calls.unbounded_send(Box::new(|| drop(done))));
             select(flushed, SystemClock.sleep_until(SystemClock.now() + SECOND)).await;
         }
     }

@@ -13,7 +13,7 @@
 //! ```
 //! use throttlex::Limiter;
 //!
-//! # smol::block_on(async {
+//! # futures::executor::block_on(async {
 //! let limiter = Limiter::new("10/s burst 20, 1000/day fixed")?;
 //! match limiter.check("alice").await {
 //!     Ok(allowed) => println!("{} left", allowed.remaining()),
@@ -50,8 +50,6 @@ mod call;
 mod decision;
 mod engine;
 mod event;
-#[cfg(doctest)]
-mod guides;
 mod health;
 mod hook_thread;
 #[cfg(feature = "http")]
@@ -113,7 +111,7 @@ pub use throttlex_core::{
 /// async fn search(user: &str) -> Result<String, Denied> {
 ///     Ok(fetch("/search").await)
 /// }
-/// # assert!(smol::block_on(search("alice")).is_ok());
+/// # assert!(futures::executor::block_on(search("alice")).is_ok());
 /// ```
 ///
 #[cfg(feature = "macros")]

@@ -1,10 +1,13 @@
 //! What every part of one limiter uses: its clock, its event hook and its background tasks.
 
+use std::convert::Infallible;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
-use futures::FutureExt;
-use smol::lock::RwLock;
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::stream::SelectAll;
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use throttlex_core::{AnyClock, Clock, KeyBytes, MemoryStore, Micros, Name, SystemClock};
 
 use crate::decision::Decision;
@@ -22,8 +25,10 @@ pub(crate) struct Runtime {
     pub(crate) observer: Observer,
     hook: Option<Hook>,
     hook_thread: HookThread,
-    /// Each detached task holds it for reading.
-    tasks: Arc<RwLock<()>>,
+    /// Each detached task holds a clone of the sender, so the receiver ends when they are all done.
+    tasks: Mutex<(UnboundedSender<Infallible>, UnboundedReceiver<Infallible>)>,
+    /// The receivers that `tasks_done` has taken from `tasks`, and that have not ended yet.
+    earlier_tasks: futures::lock::Mutex<SelectAll<UnboundedReceiver<Infallible>>>,
 }
 
 impl Runtime {
@@ -39,7 +44,8 @@ impl Runtime {
             observer,
             hook,
             hook_thread: HookThread::default(),
-            tasks: Arc::default(),
+            tasks: Mutex::new(unbounded()),
+            earlier_tasks: Default::default(),
         }
     }
 
@@ -88,7 +94,7 @@ impl Runtime {
     /// Sees a task through, whatever becomes of the caller. It is polled once here, so that a remote store has
     /// queued its call when this returns.
     pub(crate) fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let under_way = self.tasks.try_read_arc();
+        let under_way = self.tasks.lock().0.clone();
         let mut task = Box::pin(async move {
             // This may run in a `Drop`, where a store's panic would abort the process.
             let _panicked = AssertUnwindSafe(task).catch_unwind().await;
@@ -101,7 +107,10 @@ impl Runtime {
 
     /// Completes once the detached tasks that are under way are done, and the hook has heard of their events.
     pub(crate) async fn tasks_done(&self) {
-        self.tasks.write().await;
+        let mut earlier = self.earlier_tasks.lock().await;
+        earlier.push(mem::replace(&mut *self.tasks.lock(), unbounded()).1);
+        earlier.next().await;
+        drop(earlier);
         self.hook_thread.flush().await;
     }
 

@@ -127,7 +127,7 @@ impl Rows {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, BackendError> {
         let db = self.db.clone();
-        smol::unblock(move || {
+        blocking::unblock(move || {
             let db = db.lock();
             db.busy_timeout(LEAST_TIMEOUT)?;
             Ok(query(&db)?)
@@ -154,7 +154,7 @@ impl Backend for Rows {
         let (db, key, old, new) = (self.db.clone(), key.to_owned(), old.map(Vec::from), new.to_vec());
         let now = self.clock.now();
         let expires = now + ttl.as_micros() as u64;
-        smol::unblock(move || {
+        blocking::unblock(move || {
             let mut db = db.lock();
             db.busy_timeout(BUSY_TIMEOUT)?;
             let write = match db.transaction_with_behavior(TransactionBehavior::Immediate) {

@@ -36,7 +36,7 @@ thread_local! {
 /// }
 ///
 /// let clock = ManualClock::new();
-/// smol::block_on(testing::scope(clock.clone(), async {
+/// futures::executor::block_on(testing::scope(clock.clone(), async {
 ///     assert!(report().await.is_ok());
 ///     assert!(report().await.is_err());
 ///     clock.advance(Duration::from_secs(3600));

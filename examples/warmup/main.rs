@@ -1,9 +1,9 @@
 //! An algorithm of your own: a limit that starts low for a key that has been idle, and climbs to its count.
 //!
 //! ```text
-//! cargo run --example warmup                      # in memory
-//! cargo run --example warmup -- limits.db         # or on SQLite
-//! cargo run --example warmup -- redis://localhost # or on Redis
+//! cargo run --example warmup --features redis,sqlite                      # in memory
+//! cargo run --example warmup --features redis,sqlite -- limits.db         # or on SQLite
+//! cargo run --example warmup --features redis,sqlite -- redis://localhost # or on Redis
 //! ```
 
 use std::time::Duration;

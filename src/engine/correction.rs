@@ -24,7 +24,7 @@ pub(crate) struct Corrections {
     /// What to give back and when, soonest first.
     lapsing: Mutex<VecDeque<(Micros, KeyBytes, Refund)>>,
     /// Held between reading a limit and charging it, where that cannot be one step.
-    turn: smol::lock::Mutex<()>,
+    turn: futures::lock::Mutex<()>,
 }
 
 /// A request to leave no more than `remaining` of a limit.

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use futures::future::join;
+use futures::lock::Mutex;
 use smallvec::{SmallVec, smallvec};
-use smol::lock::Mutex;
 use throttlex_core::table::RowId;
 use throttlex_core::{
     Action, Algorithm, Charge, Few, KeyBytes, MAX_COUNT, Name, Quota, Receipt, Refund, Ticket,

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::future::join_all;
-use smol::future::yield_now;
+use futures_lite::future::yield_now;
 use throttlex_core::{Charge, Charges, Few, KeyBytes, Limit, Mode, Part, Quota, Ruling, Store, StoreError};
 
 use super::{Backend, Rule};

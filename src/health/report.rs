@@ -8,7 +8,7 @@ use throttlex_core::{KeyBytes, Limit};
 /// ```
 /// use throttlex::{BreakerState, Limiter};
 ///
-/// # smol::block_on(async {
+/// # futures::executor::block_on(async {
 /// let limiter = Limiter::new("100/s adaptive 20..500; breaker 50% of 20")?;
 /// limiter.acquire("vendor").await?.succeed();
 ///

@@ -44,7 +44,7 @@ pub struct GenericGate<L, F: Framework> {
 /// use throttlex::Limiter;
 /// use throttlex::http::{Gate, Head};
 ///
-/// # smol::block_on(async {
+/// # futures::executor::block_on(async {
 /// let gate = Gate::new(Limiter::new("100/min")?);
 ///
 /// let (request, peer) = (Request::get("/").body(())?, "192.0.2.1".parse()?);

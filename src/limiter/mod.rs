@@ -33,7 +33,7 @@ use crate::usage::Usage;
 /// ```
 /// use throttlex::{Limiter, Reason};
 ///
-/// # smol::block_on(async {
+/// # futures::executor::block_on(async {
 /// let limiter = Limiter::new("2/min sliding")?;
 /// assert_eq!(limiter.check("alice").await?.remaining(), 1);
 /// assert_eq!(limiter.check("alice").await?.remaining(), 0);

@@ -21,7 +21,7 @@ use crate::permit::Permit;
 /// ```
 /// use throttlex::Limiter;
 ///
-/// # smol::block_on(async {
+/// # futures::executor::block_on(async {
 /// let limiter = Limiter::new("500/min, 90k/min cost tokens")?;
 /// limiter.observe("acme").remaining(40).remaining_of("tokens", 12_000).await?;
 ///
@@ -93,7 +93,7 @@ impl<'a> Observation<'a> {
     ///
     /// If the store fails, as when it is awaited. This process still obeys figures that have a reset.
     pub fn blocking(self) -> Result<(), StoreError> {
-        smol::future::block_on(self.apply())
+        futures_lite::future::block_on(self.apply())
     }
 
     pub(crate) fn figure(mut self, figure: Figure<'a>) -> Self {

@@ -51,7 +51,7 @@ impl Limiter {
     /// ```
     /// use futures::AsyncReadExt;
     ///
-    /// # smol::block_on(async {
+    /// # futures::executor::block_on(async {
     /// let limiter = throttlex::Limiter::new("1MB/s burst 64KB")?;
     /// let mut copy = Vec::new();
     /// limiter.pace_reads("alice", &[7; 100_000][..]).read_to_end(&mut copy).await?;

@@ -44,7 +44,7 @@ impl Limiter {
     /// ```
     /// use futures::{TryStreamExt, stream};
     ///
-    /// # smol::block_on(async {
+    /// # futures::executor::block_on(async {
     /// let limiter = throttlex::Limiter::new("100/s leaky")?;
     /// let pages: Vec<u32> = limiter.pace("crawler", stream::iter(1..=3)).try_collect().await?;
     /// assert_eq!(pages, [1, 2, 3]);

@@ -30,7 +30,7 @@ use crate::permit::Permit;
 /// ```
 /// use throttlex::{PolicyLimiter, Request};
 ///
-/// # smol::block_on(async {
+/// # futures::executor::block_on(async {
 /// let policy = r#"rule api { when path starts_with "/api/"; per user; limit 60/min }"#.parse()?;
 /// let limiter = PolicyLimiter::new(policy)?;
 ///

@@ -6,7 +6,6 @@
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
-use smol::lock::Semaphore;
 use throttlex_core::time::SECOND;
 use throttlex_core::{Action, AnyClock, Clock, KeyBytes, Micros, Scope, Ticket};
 
@@ -16,16 +15,18 @@ const EVERY: Micros = SECOND / 2;
 /// Any more are left to expire.
 const AT_ONCE: usize = 16_384;
 
-pub(super) struct Releases(Arc<Semaphore>);
+/// Each retry under way holds a clone, so the reference count counts them.
+pub(super) struct Releases(Arc<()>);
 
 impl Releases {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Semaphore::new(AT_ONCE)))
+        Self(Arc::new(()))
     }
 
     /// Tries in the background until the store has freed a ticket's slots, or they have expired.
     pub(super) fn retry(&self, link: &Arc<Link>, scope: Scope, key: KeyBytes, ticket: Ticket) {
-        if let Some(room) = self.0.try_acquire_arc() {
+        let room = self.0.clone();
+        if Arc::strong_count(&room) - 1 <= AT_ONCE {
             let clock = &link.runtime.clock;
             let retries = retry(Arc::downgrade(link), clock.clone(), clock.now(), scope, key, ticket);
             clock.spawn(retries.map(|()| drop(room)).boxed());

@@ -1,7 +1,6 @@
 //! The gate, the tower layers and the actix-web middleware, over real sockets.
 
 mod client;
-#[cfg(feature = "metrics")]
 mod example;
 mod fleet;
 mod gate;

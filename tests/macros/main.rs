@@ -5,6 +5,6 @@ mod forms;
 mod outcomes;
 mod scopes;
 mod shapes;
-#[path = "../waiting/stage.rs"]
+#[path = "../memory/waiting/stage.rs"]
 mod stage;
 mod stores;

@@ -95,7 +95,7 @@ fn limiter(place: &str, clock: &ManualClock, terms: &str) -> Limiter {
 }
 
 fn example_limiter(place: &str, clock: &ManualClock) -> PolicyLimiter {
-    let policy = Policy::from_file("examples/warmup/warmup.throttle").unwrap();
+    let policy = Policy::from_file("../examples/warmup/warmup.throttle").unwrap();
     on(place, clock, PolicyLimiter::builder(policy)).build().unwrap()
 }
 

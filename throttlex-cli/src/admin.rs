@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use smol::future::block_on;
+use futures_lite::future::block_on;
 use throttlex::{Policy, Request, StoreError, Usage};
 
 use crate::args::Target;

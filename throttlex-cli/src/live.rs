@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use futures_lite::future::block_on;
 use serde_json::{Value, json};
-use smol::future::block_on;
 use throttlex::policy::Rule;
 use throttlex::redis::RedisStore;
 use throttlex::store::{Charge, Charges, Mode, Part, Quota, Scope};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use smol::future::block_on;
+use futures_lite::future::block_on;
 use throttlex::redis::RedisStore;
 use throttlex::store::{Action, Amendment, Charges, Few, Micros, Mode, Page, Place, Receipt, Scope, Verdict};
 use throttlex::{KeyBytes, Store, StoreError, async_trait};

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use smol::future::{FutureExt, yield_now};
+use futures_lite::future::{FutureExt, yield_now};
 
 use crate::clock::Clock;
 use crate::store::StoreError;

@@ -1,6 +1,5 @@
 //! Puts the admission ahead of the function's body, and the outcome after it.
 
-use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
@@ -93,12 +92,7 @@ fn library(options: &Options) -> TokenStream {
     if let Some(path) = &options.library {
         return path.value.to_token_stream();
     }
-    // The package's own examples and tests use its name too, as do builds with no manifest.
-    let name = match crate_name("throttlex") {
-        Ok(FoundCrate::Name(name)) => name,
-        Ok(FoundCrate::Itself) | Err(_) => "throttlex".to_owned(),
-    };
-    let name = Ident::new(&name, Span::mixed_site());
+    let name = Ident::new(&crate::dependency::name(), Span::mixed_site());
     code!(::#name)
 }
 

@@ -6,6 +6,7 @@
 mod admission;
 mod arguments;
 mod body;
+mod dependency;
 mod expand;
 mod form;
 mod options;

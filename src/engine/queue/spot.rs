@@ -210,5 +210,5 @@ fn grace_until(clock: &AnyClock, at: Micros, real: Micros) -> Timer {
     if clock.is_system() {
         return timer;
     }
-    smol::future::or(timer, SystemClock.sleep_until(SystemClock.now() + real)).boxed()
+    futures_lite::future::or(timer, SystemClock.sleep_until(SystemClock.now() + real)).boxed()
 }

@@ -23,12 +23,11 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// A request that is not admitted fails with a [`Denied`](crate::Denied), which the boxed error downcasts to.
 ///
 /// ```
-/// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 /// use throttlex::{Limiter, http::ClientLayer};
+/// use tower_layer::Layer;
 ///
-/// let client = tower::ServiceBuilder::new()
-///     .layer(ClientLayer::new(Limiter::new("10/s, 4 concurrent")?))
-///     .service(Client::builder(TokioExecutor::new()).build_http::<String>());
+/// # let hyper_client = ();
+/// let client = ClientLayer::new(Limiter::new("10/s, 4 concurrent")?).layer(hyper_client);
 /// # Ok::<(), throttlex::Error>(())
 /// ```
 pub type ClientLayer = GenericClient<Parts>;

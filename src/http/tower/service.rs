@@ -26,20 +26,19 @@ use crate::http::{Admitted, Gate, Head, Http};
 /// The layer that protects an axum, hyper or tonic server. It has all the options of a
 /// [`GenericGate`](crate::http::GenericGate).
 ///
-/// ```no_run
+/// ```
 /// use std::net::SocketAddr;
 ///
 /// use axum::{Router, routing::get};
 /// use throttlex::{Limiter, http::RateLimitLayer};
 ///
-/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let app = Router::new()
+/// let app: Router = Router::new()
 ///     .route("/", get(async || "hello"))
 ///     .layer(RateLimitLayer::new(Limiter::new("100/min")?));
 ///
-/// let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
-/// axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
-/// # Ok(()) }
+/// // Give this to `axum::serve`. It tells the layer each client's address.
+/// let service = app.into_make_service_with_connect_info::<SocketAddr>();
+/// # Ok::<(), throttlex::Error>(())
 /// ```
 pub type RateLimitLayer<L> = Gate<L>;
 

@@ -6,7 +6,6 @@
 
 mod cluster;
 mod nginx;
-mod patience;
 mod port;
 #[cfg(unix)]
 mod postgres;
@@ -16,10 +15,10 @@ mod relay;
 mod sentinel;
 mod server;
 mod twemproxy;
+mod wait;
 
 pub use cluster::Cluster;
 pub use nginx::Nginx;
-pub use patience::wait_until;
 pub use port::Port;
 #[cfg(unix)]
 pub use postgres::Postgres;
@@ -28,3 +27,4 @@ pub use relay::Relay;
 pub use sentinel::Sentinel;
 pub use server::Redis;
 pub use twemproxy::Twemproxy;
+pub use wait::wait_until;

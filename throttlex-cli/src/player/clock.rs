@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use async_executor::Executor;
 use futures::future::BoxFuture;
-use smol::Executor;
 use throttlex::store::Micros;
 use throttlex::{Clock, ManualClock};
 

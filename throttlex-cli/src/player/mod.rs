@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::Result;
-use smol::future::block_on;
+use futures_lite::future::block_on;
 use throttlex::policy::{Evaluator, Flow, Rule};
 use throttlex::store::{Micros, Quota};
 use throttlex::{Allowed, Denied, Event, KeyBytes, Limit, Limits, MemoryStore, Name, Permit, Policy};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use smol::future::block_on;
+use futures_lite::future::block_on;
 use throttlex::redis::RedisStore;
 use throttlex::store::{Micros, Ticket};
 

@@ -160,7 +160,7 @@ fn bans_and_top_list_keys_with_their_true_usage() {
     shop.run("top p api").succeeds().prints("rule api: no key has used anything\n");
     shop.run("bans p").succeeds().prints("rule api: nobody is banned\n");
     let permit = shop.program.acquire(&Request::new().with("user", "alice")).blocking().unwrap();
-    smol::block_on(permit.settle(5_000));
+    futures::executor::block_on(permit.settle(5_000));
     assert_eq!([shop.serve("bob"), shop.serve("bob"), shop.serve("\u{1b}[2J")], [Ok(2), Ok(1), Ok(2)]);
     shop.run("block p api user=bob --for 2h").succeeds();
     shop.run("explain p user=alice").succeeds().prints("5,000 used, 0 left");

@@ -123,7 +123,7 @@ impl Lane {
     async fn round_trip(&mut self, key: &str) -> Result<Option<Vec<Answered>>, StoreError> {
         let old = self.ask(self.store.backend.load(key), StoreError::QueueFull).await?;
         // A back end that answers at once would otherwise never let other tasks run.
-        smol::future::yield_now().await;
+        futures_lite::future::yield_now().await;
         self.calls.retain(Queued::is_wanted);
         let now = self.store.clock.now();
         let mut state = old.as_deref().map_or_else(|| Ok(Record::default()), format::read);

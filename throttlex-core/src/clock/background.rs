@@ -2,16 +2,16 @@
 //! background tasks, which call users' stores, so that a store which blocks stops no timer.
 
 use std::cell::Cell;
-use std::future::pending;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use futures_lite::future::block_on;
 use parking_lot::Mutex;
-use smol::Executor;
 
 use super::SystemClock;
 use super::per_process::PerProcess;
@@ -19,7 +19,7 @@ use super::timers::{Alarm, Sleep, Timers, wake_due};
 use crate::time::{Micros, SECOND};
 
 static TIMERS: PerProcess<Arc<TimerThread>> = PerProcess::new();
-static TASKS: PerProcess<TaskThread> = PerProcess::new();
+static TASKS: PerProcess<OnceLock<UnboundedSender<BoxFuture<'static, ()>>>> = PerProcess::new();
 
 thread_local! {
     static RUNS_TASKS: Cell<bool> = const { Cell::new(false) };
@@ -31,22 +31,17 @@ struct TimerThread {
     thread: OnceLock<Thread>,
 }
 
-#[derive(Default)]
-struct TaskThread {
-    executor: Executor<'static>,
-    thread: OnceLock<Thread>,
-}
-
 pub(super) fn spawn(task: BoxFuture<'static, ()>) {
-    let tasks = TASKS.get();
-    // A panic in somebody's store ends that task alone.
-    tasks.executor.spawn(AssertUnwindSafe(task).catch_unwind()).detach();
-    tasks.thread.get_or_init(|| {
+    let tasks = TASKS.get().get_or_init(|| {
+        let (sender, tasks) = unbounded::<BoxFuture<'static, ()>>();
         start("throttlex", || {
             RUNS_TASKS.set(true);
-            smol::future::block_on(tasks.executor.run(pending()))
-        })
+            // A panic in somebody's store ends that task alone.
+            block_on(tasks.for_each_concurrent(None, |task| AssertUnwindSafe(task).catch_unwind().map(drop)));
+        });
+        sender
     });
+    tasks.unbounded_send(task).expect("the task thread never ends");
 }
 
 pub(super) fn is_task_thread() -> bool {

@@ -168,7 +168,7 @@ impl Stage {
         Box::pin(async move {
             let call = AssertUnwindSafe(call).catch_unwind();
             let late = SystemClock.sleep_until(SystemClock.now() + timeout).map(|()| None);
-            match smol::future::or(call.map(Some), late).await {
+            match futures_lite::future::or(call.map(Some), late).await {
                 Some(Ok(answer)) => answer,
                 Some(Err(_)) => Err(StoreError::failed("it panicked")),
                 None => Err(StoreError::Timeout),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, maybe_done};
-use smol::future::{poll_once, yield_now};
+use futures_lite::future::{poll_once, yield_now};
 
 use super::{Played, Player};
 use crate::key_bytes::KeyBytes;

@@ -1,5 +1,7 @@
 //! The README and the pages under `docs/`, so that their Rust blocks run as doctests.
 
+#![cfg(doctest)]
+
 #[doc = include_str!("../README.md")]
 mod readme {}
 
@@ -18,15 +20,12 @@ mod guide {}
 #[doc = include_str!("../docs/macro.md")]
 mod macro_page {}
 
-#[cfg(feature = "redis")]
 #[doc = include_str!("../docs/redis.md")]
 mod redis {}
 
-#[cfg(feature = "tower")]
 #[doc = include_str!("../docs/http.md")]
 mod http {}
 
-#[cfg(feature = "metrics")]
 #[doc = include_str!("../docs/observability.md")]
 mod observability {}
 
@@ -42,6 +41,5 @@ mod leases {}
 #[doc = include_str!("../docs/adaptive.md")]
 mod adaptive {}
 
-#[cfg(feature = "reqwest")]
 #[doc = include_str!("../docs/clients.md")]
 mod clients {}

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use throttlex::store::{Amendment, Charges, Few, Receipt, Verdict};
 use throttlex::{Event, Limiter, ManualClock, MemoryStore, Reason, Store, StoreError, async_trait};
-use throttlex_test_support::wait_until;
+
+use crate::wait::wait_until;
 
 use crate::stage::{ms, secs};
 

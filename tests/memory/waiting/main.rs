@@ -13,6 +13,8 @@ mod property;
 mod room;
 mod stage;
 mod starvation;
+#[path = "../../support/src/wait.rs"]
+mod wait;
 
 use std::time::Duration;
 

@@ -11,7 +11,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use smol::future::yield_now;
 use throttlex::{Clock, Limiter, ManualClock, Reason, SystemClock, TokioClock};
-use throttlex_test_support::wait_until;
+
+use crate::wait::wait_until;
 
 use crate::stage::{ms, secs};
 

@@ -7,7 +7,7 @@ use throttlex::Policy;
 use throttlex::policy::TestFile;
 
 fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
+    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder)).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
@@ -48,10 +48,7 @@ fn rust_blocks_are_doctests_with_no_hidden_lines() {
     for path in files(".", "md").into_iter().chain(files("docs", "md")) {
         let (page, name) = (fs::read_to_string(&path).unwrap(), path.file_name().unwrap().display());
         for block in page.split("```").skip(1).step_by(2).filter(|block| block.starts_with("rust")) {
-            assert!(
-                include_str!("../../src/guides.rs").contains(&format!("/{name}")),
-                "{name} is not tested"
-            );
+            assert!(include_str!("../../guides.rs").contains(&format!("/{name}")), "{name} is not tested");
             let hidden = block.lines().find(|line| line.split_whitespace().next() == Some("#"));
             assert_eq!(hidden, None, "in {name}");
         }

@@ -6,7 +6,7 @@ use crate::{exhaust, limiter, request};
 
 #[test]
 fn saas() {
-    let (limiter, _) = limiter(include_str!("../../examples/policies/saas.throttle"));
+    let (limiter, _) = limiter(include_str!("../../../examples/policies/saas.throttle"));
     let member =
         |org, plan| request(&[("path", "/api/items"), ("org", org), ("plan", plan), ("user", "ada")]);
     assert_eq!(exhaust(&limiter, &request(&[("path", "/api/items"), ("ip", "192.0.2.1")])).0, 5);
@@ -26,7 +26,7 @@ fn saas() {
 
 #[test]
 fn login() {
-    let (limiter, _) = limiter(include_str!("../../examples/policies/login.throttle"));
+    let (limiter, _) = limiter(include_str!("../../../examples/policies/login.throttle"));
     let attempt = |host: u32, username| {
         request(&[("method", "POST"), ("path", "/login"), ("username", username)])
             .with("ip", format!("192.0.2.{host}"))
@@ -43,7 +43,7 @@ fn login() {
 
 #[test]
 fn llm_gateway() {
-    let (limiter, _) = limiter(include_str!("../../examples/policies/llm-gateway.throttle"));
+    let (limiter, _) = limiter(include_str!("../../../examples/policies/llm-gateway.throttle"));
     let prompt =
         |plan, model| request(&[("org", plan), ("plan", plan), ("model", model), ("tokens", "30000")]);
     assert_eq!(exhaust(&limiter, &prompt("free", "large-2")).2, Reason::Forbidden);

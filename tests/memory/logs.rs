@@ -6,7 +6,11 @@ use std::time::Duration;
 use log::{LevelFilter, Log, Metadata, Record};
 use throttlex::testkit::{Fault, Faulty};
 use throttlex::{Limiter, ManualClock, MemoryStore, PolicyLimiter, Request};
-use throttlex_test_support::wait_until;
+
+#[path = "../support/src/wait.rs"]
+mod wait;
+
+use wait::wait_until;
 
 const SECRET: &str = "hunter2";
 
