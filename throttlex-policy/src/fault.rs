@@ -1,4 +1,4 @@
-//! Mistakes while the text is still at hand. Each points at a slice of it.
+//! Errors and warnings during parsing. Each points at a slice of the text, and later becomes a [`Diagnostic`].
 
 use nom::Offset;
 use nom::error::{ErrorKind, ParseError};
@@ -7,11 +7,17 @@ use crate::diagnostic::{Cursor, Diagnostic, shortened};
 use crate::error::Error;
 
 /// The most mistakes, and the most warnings, that are reported for one text.
-const MOST_FAULTS: usize = 50;
+const MAX_FAULTS: usize = 50;
 
 #[derive(Debug)]
 pub(crate) struct Fault<'a> {
     at: &'a str,
+    /// `None` in nom's own errors. Boxed, as every parser's result has room for a fault.
+    wording: Option<Box<Wording>>,
+}
+
+#[derive(Debug, Default)]
+struct Wording {
     message: String,
     help: Option<String>,
 }
@@ -21,22 +27,24 @@ pub(crate) struct Faults<'a>(Vec<Fault<'a>>);
 
 impl<'a> Fault<'a> {
     pub(crate) fn new(at: &'a str, message: impl Into<String>) -> Self {
-        Self { at, message: message.into(), help: None }
+        Self { at, wording: Some(Box::new(Wording { message: message.into(), help: None })) }
     }
 
     /// `word` is no known `kind`. Suggests the nearest that is.
     pub(crate) fn unknown<'k>(kind: &str, word: &'a str, known: impl IntoIterator<Item = &'k str>) -> Self {
         let help = nearest(word, known).map(|near| format!("did you mean `{near}`?"));
-        Self { help, ..Self::new(word, format!("unknown {kind} {}", quoted(word))) }
+        help.into_iter().fold(Self::new(word, format!("unknown {kind} {}", quoted(word))), Self::help)
     }
 
-    pub(crate) fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.wording.get_or_insert_default().help = Some(help.into());
+        self
     }
 
     /// Gives help unless there is some already.
-    pub(crate) fn or_help(self, help: impl Into<String>) -> Self {
-        if self.help.is_some() { self } else { self.help(help) }
+    pub(crate) fn or_help(mut self, help: impl Into<String>) -> Self {
+        self.wording.get_or_insert_default().help.get_or_insert_with(|| help.into());
+        self
     }
 
     /// Ends parsing of the statement: no other reading of it is tried.
@@ -48,7 +56,7 @@ impl<'a> Fault<'a> {
 /// nom's own errors only steer between alternatives, so they carry no text and cost no allocation.
 impl<'a> ParseError<&'a str> for Fault<'a> {
     fn from_error_kind(input: &'a str, _: ErrorKind) -> Self {
-        Self::new(&input[..0], String::new())
+        Self { at: input, wording: None }
     }
 
     fn append(_: &'a str, _: ErrorKind, other: Self) -> Self {
@@ -69,7 +77,7 @@ impl<'a> Faults<'a> {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.0.len() >= MOST_FAULTS
+        self.0.len() >= MAX_FAULTS
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -80,7 +88,8 @@ impl<'a> Faults<'a> {
     pub(crate) fn into_diagnostics(mut self, file: Option<&str>, text: &str) -> Vec<Diagnostic> {
         self.0.sort_by_key(|fault| text.offset(fault.at));
         let mut cursor = Cursor::new(text);
-        let place = |Fault { at, message, help }| {
+        let place = |Fault { at, wording }| {
+            let Wording { message, help } = *wording.unwrap_or_default();
             let start = text.offset(at);
             Diagnostic::new(&message, help.as_deref()).at(file, &mut cursor, start..start + at.len())
         };

@@ -1,7 +1,8 @@
 //! `count when status in [401, 403]`.
 
+use super::combinator::*;
 use super::condition::{Notes, condition};
-use super::token::{Parsed, between, expected, keyword, spaces};
+use super::token::{keyword, spaced};
 use crate::condition::{Literal, Operand, Predicate, Test};
 use crate::fault::{Fault, quoted};
 use crate::rule::CountWhen;
@@ -11,11 +12,11 @@ const STATUSES: std::ops::RangeInclusive<u16> = 100..=999;
 
 /// What follows `count`. The status is no attribute of a request, so the program need not supply it.
 pub(super) fn count_when(input: &str) -> Parsed<'_, CountWhen> {
-    let Some(text) = keyword(input, "when").map(spaces) else {
-        return expected(input, "`when`").help("write `count when status in [401, 403]`").stop();
-    };
-    let (rest, when) = condition(text, &mut Notes::default())?;
-    let (at, mut unfit) = (between(text, rest), None);
+    let word =
+        spaced(keyword("when")).required_with_help("`when`", "write `count when status in [401, 403]`");
+    let (rest, Spanned { at, value: when }) =
+        preceded(word, condition(&mut Notes::default()).spanned()).parse(input)?;
+    let mut unfit = None;
     when.for_each(&mut |test| unfit = unfit.or(passes(test, 0).is_none().then_some(test)));
     if let Some(test) = unfit {
         let message =

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use nom::Parser;
-use nom::bytes::complete::take_while1;
-use nom::character::complete::char;
 use throttlex_core::Period;
 use throttlex_core::time::{CENTURY, DAY, MILLISECOND, Micros, SECOND};
 
+use super::combinator::*;
 use super::limit::is_option;
 use super::number::{Amount, decimal, digits, misplaced_comma};
-use super::token::{Parsed, between, meaning, require, spaces, spellings};
+use super::token::{between, meaning, skip_spaces, spaces, spellings};
 use crate::fault::{Fault, quoted};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,16 +32,14 @@ const UNITS: &[(&[&str], Unit)] = &[
 
 /// What follows the `/` of a rate, where a unit alone means one of it.
 pub(super) fn period(input: &str) -> Parsed<'_, Period> {
-    match letters(input) {
-        Ok((rest, word)) => Ok((rest, part(word, Amount::ONE, unit(word)?)?)),
-        Err(_) => require(input, "a period such as `min` or `30s`", |input| parts(input, "period")),
-    }
+    let unit_alone = letters.try_map(|word| part(word, Amount::ONE, unit(word)?));
+    unit_alone.or(|input| parts(input, "period")).required("a period such as `min` or `30s`").parse(input)
 }
 
 /// A length of time up to 100 years, perhaps zero.
 pub(super) fn duration(input: &str) -> Parsed<'_, Duration> {
-    let (rest, length) = require(input, "a duration such as `30s`", |input| parts(input, "duration"))?;
-    let at = between(input, rest);
+    let (rest, Spanned { at, value: length }) =
+        (|input| parts(input, "duration")).required("a duration such as `30s`").spanned().parse(input)?;
     match length {
         Period::Month => Fault::new(at, "months differ in length").help("write `30d`").stop(),
         Period::Year => Fault::new(at, "years differ in length").help("write `365d`").stop(),
@@ -55,12 +51,11 @@ pub(super) fn duration(input: &str) -> Parsed<'_, Duration> {
 }
 
 /// A duration that makes no sense as zero. `what` is what the message calls it.
-pub(super) fn positive_duration<'a>(input: &'a str, what: &str) -> Parsed<'a, Duration> {
-    let (rest, length) = duration(input)?;
-    if length.is_zero() {
-        return Fault::new(between(input, rest), format!("the {what} is zero")).stop();
-    }
-    Ok((rest, length))
+pub(super) fn positive_duration<'a>(what: &str) -> impl Parse<'a, Duration> {
+    duration.spanned().try_map(move |Spanned { at, value }| match value {
+        Duration::ZERO => Err(Fault::new(at, format!("the {what} is zero"))),
+        length => Ok(length),
+    })
 }
 
 pub(super) fn is_unit(word: &str) -> bool {
@@ -71,37 +66,42 @@ pub(super) fn is_unit(word: &str) -> bool {
 fn parts<'a>(input: &'a str, what: &str) -> Parsed<'a, Period> {
     let (mut next, mut total, mut larger) = (input, Duration::ZERO, Micros::MAX);
     loop {
-        let (after, amount) = decimal(next)?;
-        let Ok((rest, word)) = letters(spaces(after)) else { return no_unit(next, after, what).stop() };
-        let unit = match unit(word) {
-            Err(_) if spaces(after).len() < after.len() && is_option(word) => {
-                return no_unit(next, after, what).stop();
-            }
-            other => other?,
-        };
-        let at = between(next, rest);
-        match (part(at, amount, unit)?, unit) {
+        let (rest, Spanned { at, value: (amount, unit) }) =
+            (|input| amount_of_unit(input, what)).spanned().parse(next)?;
+        match (part(at, amount, unit).or_else(Fault::stop)?, unit) {
             (Period::Span(span), Unit::Span(size)) if size < larger => (total, larger) = (total + span, size),
             (whole @ (Period::Month | Period::Year), _) if larger == Micros::MAX => return Ok((rest, whole)),
             _ => return Fault::new(at, "units go from the largest to the smallest, as in `1h30m`").stop(),
         }
-        next = spaces(rest);
-        let attached = next.len() == rest.len() && decimal(next).is_ok();
-        if !attached
-            && !decimal(next)
-                .and_then(|(after, _)| letters(spaces(after)))
-                .is_ok_and(|(_, word)| is_unit(word))
-        {
+        next = skip_spaces(rest);
+        // After a space, a number belongs to this duration only if a unit follows it.
+        let goes_on = decimal(rest).is_ok()
+            || (decimal, spaces, letters).parse(next).is_ok_and(|(_, (_, (), word))| is_unit(word));
+        if !goes_on {
             return Ok((rest, total.into()));
         }
     }
 }
 
-fn part(at: &str, amount: Amount, unit: Unit) -> Result<Period, nom::Err<Fault<'_>>> {
+/// `30s` or `1.5 hours`.
+fn amount_of_unit<'a>(input: &'a str, what: &str) -> Parsed<'a, (Amount, Unit)> {
+    let (after, amount) = decimal(input)?;
+    let (rest, word) = preceded(spaces, letters).or_fail(|_| no_unit(input, after, what)).parse(after)?;
+    match unit(word) {
+        Ok(unit) => Ok((rest, (amount, unit))),
+        // As in `100/60 fixed`.
+        Err(_) if after.starts_with(char::is_whitespace) && is_option(word) => {
+            no_unit(input, after, what).stop()
+        }
+        Err(fault) => fault.stop(),
+    }
+}
+
+fn part(at: &str, amount: Amount, unit: Unit) -> Result<Period, Fault<'_>> {
     let in_days = |kind, days| {
         let days = amount.times(days);
         let help = format!("write `{}d`", days.numerator / days.denominator);
-        Fault::new(at, format!("{kind} differ in length")).help(help).stop()
+        Err(Fault::new(at, format!("{kind} differ in length")).help(help))
     };
     match unit {
         Unit::Month if amount.whole() == Some(1) => Ok(Period::Month),
@@ -110,18 +110,17 @@ fn part(at: &str, amount: Amount, unit: Unit) -> Result<Period, nom::Err<Fault<'
         Unit::Year => in_days("years", 365),
         Unit::Span(size) => match amount.times(size).whole() {
             Some(micros) => Ok(Duration::from_micros(micros).into()),
-            None => Fault::new(at, format!("{} is not a whole number of microseconds", quoted(at))).stop(),
+            None => Err(Fault::new(at, format!("{} is not a whole number of microseconds", quoted(at)))),
         },
     }
 }
 
-fn unit(word: &str) -> Result<Unit, nom::Err<Fault<'_>>> {
+fn unit(word: &str) -> Result<Unit, Fault<'_>> {
     match meaning(UNITS, word) {
-        _ if word == "M" => minute_or_month(word).stop(),
+        _ if word == "M" => Err(minute_or_month(word)),
         Some(unit) => Ok(unit),
-        None => Fault::unknown("unit", word, spellings(UNITS))
-            .or_help("the units are `ms`, `s`, `min`, `hour`, `day`, `week`, `month` and `year`")
-            .stop(),
+        None => Err(Fault::unknown("unit", word, spellings(UNITS))
+            .or_help("the units are `ms`, `s`, `min`, `hour`, `day`, `week`, `month` and `year`")),
     }
 }
 
@@ -131,7 +130,7 @@ pub(super) fn minute_or_month(at: &str) -> Fault<'_> {
 
 fn no_unit<'a>(number: &'a str, rest: &'a str, what: &str) -> Fault<'a> {
     if let Ok((after, _)) = (char(','), digits).parse(rest)
-        && letters(spaces(after)).is_ok()
+        && letters(skip_spaces(after)).is_ok()
     {
         return misplaced_comma(between(number, after), after);
     }

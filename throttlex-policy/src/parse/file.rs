@@ -3,17 +3,15 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use nom::Offset;
 use throttlex_core::Name;
 
-use super::body::{Body, Owner, statement_word};
+use super::block::{Block, BlockKind, statement_word};
+use super::combinator::*;
 use super::condition::{Notes, condition};
 use super::literal::{no_literal, string};
 use super::statements::{end, statements};
 use super::test_block::{TEST_WORDS, steps};
-use super::token::{
-    Parsed, Spanned, among, between, blank, expected, keyword, name, require, spaces, spanned,
-};
+use super::token::{among, blank, keyword, name, skip_spaces, spaced};
 use super::{validate, warnings};
 use crate::condition::Condition;
 use crate::diagnostic::{Diagnostic, line_at};
@@ -36,7 +34,7 @@ struct File<'a> {
     tier_uses: Vec<&'a str>,
     notes: Notes<'a>,
     gate_offsets: Vec<usize>,
-    /// Whether reading stopped early, so that nothing follows from a tier being undeclared.
+    /// Whether reading stopped early. A tier that seems undeclared may then be in the unread part.
     cut_short: bool,
 }
 
@@ -79,15 +77,15 @@ impl<'a> File<'a> {
     }
 
     fn statement(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
-        let (rest, found) = require(input, "`rule`, `tier`, `exempt`, `deny` or `store`", name)?;
-        let rest = spaces(rest);
+        let (rest, found) = name.required("`rule`, `tier`, `exempt`, `deny` or `store`").parse(input)?;
+        let rest = skip_spaces(rest);
         match among(&FILE_WORDS, found) {
             Some("rule") => self.rule(rest, faults),
             Some("store") => self.store(rest, faults),
             Some("test") => self.test(rest, faults),
             Some("tier") => {
                 let (rest, name) = self.declare("tier", rest, faults)?;
-                let (rest, when) = self.when(spaces(rest))?;
+                let (rest, when) = self.when(rest)?;
                 self.statements.tiers.push((Name::new(name), when.value));
                 Ok((rest, ()))
             }
@@ -115,11 +113,8 @@ impl<'a> File<'a> {
     }
 
     fn when(&mut self, input: &'a str) -> Parsed<'a, Spanned<'a, Condition>> {
-        let Some(rest) = keyword(input, "when") else {
-            return expected(input, "`when` and a condition").stop();
-        };
-        let (rest, when) = spanned(spaces(rest), |input| condition(input, &mut self.notes))?;
-        end(rest).map(|(rest, ())| (rest, when))
+        let when = spaced(keyword("when")).required("`when` and a condition");
+        delimited(when, condition(&mut self.notes).spanned(), end).parse(input)
     }
 
     fn rule(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
@@ -129,27 +124,25 @@ impl<'a> File<'a> {
             self.cut_short = true;
             return Ok((&rest[rest.len()..], ()));
         }
-        let (rest, body) = self.block(rest, Owner::Rule, faults)?;
-        self.tier_uses.extend(body.tiers.iter().map(|(tier, _)| tier));
-        warnings::dropped_limits(&body, &mut self.notes.warnings);
-        warnings::nginx_spellings(&body, &mut self.notes.warnings);
-        self.statements.rules.push(body.into_rule(name, faults));
+        let (rest, block) = self.block(rest, BlockKind::Rule, faults)?;
+        self.tier_uses.extend(block.tiers.iter().map(|(tier, _)| tier));
+        warnings::dropped_limits(&block, &mut self.notes.warnings);
+        warnings::nginx_spellings(&block, &mut self.notes.warnings);
+        self.statements.rules.push(block.into_rule(name, faults));
         Ok((rest, ()))
     }
 
     fn store(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
         let (rest, name) = self.declare("store", input, faults)?;
         self.notes.needs.push((Need::Store, name));
-        let (rest, body) = self.block(rest, Owner::Store, faults)?;
-        self.statements.stores.insert(Name::new(name).as_str(), body.store_settings(faults));
+        let (rest, block) = self.block(rest, BlockKind::Store, faults)?;
+        self.statements.stores.insert(Name::new(name).as_str(), block.store_settings(faults));
         Ok((rest, ()))
     }
 
     fn test(&mut self, input: &'a str, faults: &mut Faults<'a>) -> Parsed<'a, ()> {
-        let (rest, Spanned { at, value: name }) = match spanned(input, string) {
-            Err(nom::Err::Error(_)) => return no_literal(input, "the test's name").stop(),
-            other => other?,
-        };
+        let (rest, Spanned { at, value: name }) =
+            string.spanned().or_fail(|input| no_literal(input, "the test's name")).parse(input)?;
         self.note_declaration("test", at, faults);
         let before = faults.len();
         let (rest, steps) =
@@ -162,12 +155,12 @@ impl<'a> File<'a> {
         Ok((rest, ()))
     }
 
-    fn block(&mut self, input: &'a str, owner: Owner, faults: &mut Faults<'a>) -> Parsed<'a, Body<'a>> {
-        let (rest, mut body) = self.braced(input, faults, |file, inside, faults| {
-            Body::read(inside, owner, &mut file.notes, faults)
+    fn block(&mut self, input: &'a str, kind: BlockKind, faults: &mut Faults<'a>) -> Parsed<'a, Block<'a>> {
+        let (rest, mut block) = self.braced(input, faults, |file, inside, faults| {
+            Block::read(inside, kind, &mut file.notes, faults)
         })?;
-        body.broken |= self.cut_short;
-        Ok((rest, body))
+        block.broken |= self.cut_short;
+        Ok((rest, block))
     }
 
     /// What `read` makes of the text between `{` and `}`.
@@ -177,17 +170,13 @@ impl<'a> File<'a> {
         faults: &mut Faults<'a>,
         read: impl FnOnce(&mut Self, &'a str, &mut Faults<'a>) -> (&'a str, T),
     ) -> Parsed<'a, T> {
-        let opener = blank(input);
-        let Some(inside) = opener.strip_prefix('{') else { return expected(input, "`{`").stop() };
+        let (inside, opener) = preceded(blank, tag("{")).required("`{`").parse(input)?;
         let (rest, content) = read(self, inside, faults);
-        let Some(rest) = rest.strip_prefix('}') else {
-            faults.push(
-                Fault::new(between(opener, inside), "this block is never closed").help("end it with `}`"),
-            );
+        if rest.is_empty() {
+            faults.push(Fault::new(opener, "this block is never closed").help("end it with `}`"));
             self.cut_short = true;
-            return Ok((rest, content));
-        };
-        Ok((rest, content))
+        }
+        Ok((rest.strip_prefix('}').unwrap_or(rest), content))
     }
 
     fn declare(
@@ -196,7 +185,7 @@ impl<'a> File<'a> {
         input: &'a str,
         faults: &mut Faults<'a>,
     ) -> Parsed<'a, &'a str> {
-        let (rest, name) = require(input, "a name", name)?;
+        let (rest, name) = name.required("a name").parse(input)?;
         self.note_declaration(kind, name, faults);
         Ok((rest, name))
     }

@@ -6,14 +6,15 @@ use throttlex_core::{
     Adaptive, Algorithm, Anchor, Cost, Limit, LimitError, Name, Plugin, Quota, Setting, Zone,
 };
 
-use super::body::statement_word;
+use super::block::statement_word;
+use super::combinator::*;
 use super::duration::positive_duration;
 use super::literal::string;
 use super::number::{digits, whole};
 use super::plugin::plugin_call;
 use super::rate::{NOUNS, Rate, rate};
 use super::token::{
-    Parsed, Spanned, between, blank, expected, keyword, meaning, name, spaces, spellings, word, word_in,
+    between, comma, expected, keyword, meaning, name, skip_spaces, spaced, spaces, spellings, word, word_in,
 };
 use crate::fault::{Fault, quoted};
 
@@ -44,8 +45,8 @@ const WORDS: &[(&[&str], Word)] = &[
     (&["from"], Word::Anchor),
 ];
 
-/// A valid limit and where it stands.
-pub(super) struct Entry<'a> {
+/// A valid limit and its place in the text.
+pub(super) struct ParsedLimit<'a> {
     pub(super) at: &'a str,
     pub(super) limit: Limit,
     pub(super) quota: Quota,
@@ -59,7 +60,7 @@ pub(super) struct Entry<'a> {
 
 /// What follows a limit's rate.
 #[derive(Default)]
-struct Options<'a> {
+struct LimitOptions<'a> {
     algorithm: Option<Spanned<'a, Algorithm>>,
     plugin: Option<Spanned<'a, Plugin>>,
     burst: Option<Spanned<'a, u64>>,
@@ -71,32 +72,18 @@ struct Options<'a> {
 }
 
 /// Limits with commas between them, or none for `unlimited`.
-pub(super) fn list(input: &str) -> Parsed<'_, Vec<Entry<'_>>> {
-    let (mut next, mut entries) = (input, Vec::with_capacity(1));
-    loop {
-        if let Some(rest) = keyword(next, "unlimited") {
-            if entries.is_empty() && !spaces(rest).starts_with(',') {
-                return Ok((rest, entries));
-            }
-            return unlimited_among_limits(between(next, rest)).stop();
+pub(super) fn list(input: &str) -> Parsed<'_, Vec<ParsedLimit<'_>>> {
+    let unlimited = (keyword("unlimited"), not((spaces, char(',')))).map(|_| Vec::new());
+    let no_count = reject(word, |next, found| match statement_word(found) {
+        Some(_) if next.len() < input.len() => {
+            expected(next, "a limit after the comma").help("statements are separated by `;` or a line end")
         }
-        if let Ok((_, found)) = word(next) {
-            return match statement_word(found) {
-                Some(_) if !entries.is_empty() => expected(next, "a limit after the comma")
-                    .help("statements are separated by `;` or a line end"),
-                _ => Fault::unknown("limit", found, ["unlimited"])
-                    .or_help("a limit starts with its count, as in `10/min`"),
-            }
-            .stop();
-        }
-        let (rest, entry) = limit(next)?;
-        entries.push(entry);
-        match spaces(rest).strip_prefix(',') {
-            Some(after) => next = blank(after),
-            None if digits(spaces(rest)).is_ok() => return expected(rest, "`,` between limits").stop(),
-            None => return Ok((rest, entries)),
-        }
-    }
+        _ => Fault::unknown("limit", found, ["unlimited"])
+            .or_help("a limit starts with its count, as in `10/min`"),
+    });
+    let entry = preceded((reject(keyword("unlimited"), |_, at| unlimited_among_limits(at)), no_count), limit);
+    let no_comma = reject((spaces, digits), |rest, _| expected(rest, "`,` between limits"));
+    alt((unlimited, terminated(separated_list1(comma, entry), no_comma))).parse(input)
 }
 
 pub(super) fn unlimited_among_limits(at: &str) -> Fault<'_> {
@@ -108,12 +95,9 @@ pub(super) fn is_option(word: &str) -> bool {
     meaning(WORDS, word).is_some()
 }
 
-fn limit(input: &str) -> Parsed<'_, Entry<'_>> {
-    let (mut rest, rate) = rate(input)?;
-    let mut options = Options::default();
-    while word(spaces(rest)).is_ok() {
-        (rest, ()) = options.read(spaces(rest))?;
-    }
+fn limit(input: &str) -> Parsed<'_, ParsedLimit<'_>> {
+    let mut options = LimitOptions::default();
+    let (rest, rate) = terminated(rate, many0_count((spaces, |input| options.read(input)))).parse(input)?;
     if let Some(adaptive) = options.adaptive.filter(|_| rate.stretched) {
         return Fault::new(adaptive.at, "an adaptive limit needs a whole count")
             .help("use a longer period")
@@ -139,23 +123,24 @@ fn limit(input: &str) -> Parsed<'_, Entry<'_>> {
         None => rate.as_in_nginx && options.algorithm.is_none() && limit.count > 1,
     };
     match limit.quota() {
-        Ok(quota) => Ok((rest, Entry { at, limit, quota, attributes, plugin_call, looks_like_nginx })),
+        Ok(quota) => Ok((rest, ParsedLimit { at, limit, quota, attributes, plugin_call, looks_like_nginx })),
         Err(cause) => options.blame(cause, &rate, at).stop(),
     }
 }
 
-impl<'a> Options<'a> {
+impl<'a> LimitOptions<'a> {
     fn read(&mut self, input: &'a str) -> Parsed<'a, ()> {
         let (rest, found) = word(input)?;
         // nginx writes `burst=20`.
-        let value = spaces(spaces(rest).strip_prefix(['=', ':']).unwrap_or(rest));
+        let (value, _) = spaced(opt(one_of("=:"))).parse(rest)?;
         match meaning(WORDS, found) {
             Some(Word::Algorithm(algorithm, tails)) => {
-                let tail = word_in(rest.strip_prefix(['_', '-']).unwrap_or(spaces(rest)), tails);
+                let joint = recognize(one_of("_-")).or(recognize(spaces));
+                let (rest, tail) = opt((joint, word_in(tails))).parse(rest)?;
                 if tail.is_none() && found.eq_ignore_ascii_case("token") {
                     return unknown_word(found).help("write `token bucket`, or `cost token`").stop();
                 }
-                fill(&mut self.algorithm, "algorithm", input, (tail.unwrap_or(rest), algorithm))
+                fill(&mut self.algorithm, "algorithm", input, (rest, algorithm))
             }
             Some(Word::Using) => {
                 let (rest, call) = plugin_call(value)?;
@@ -163,14 +148,14 @@ impl<'a> Options<'a> {
                 fill(&mut self.algorithm, "algorithm", input, (rest, Algorithm::Custom))
             }
             Some(Word::Burst) => {
-                let (rest, burst) = whole(value, "the burst")?;
+                let (rest, burst) = whole("the burst").parse(value)?;
                 fill(&mut self.burst, "burst", input, (rest, burst.value))
             }
             Some(Word::Cost) => {
                 let (rest, ()) = fill(&mut self.cost, "cost", input, cost(value)?)?;
-                let Some(default) = word_in(spaces(rest), &["or"]) else { return Ok((rest, ())) };
-                let (after, default) = whole(spaces(default), "the default cost")?;
-                fill(&mut self.default_cost, "default cost", spaces(rest), (after, default.value))
+                let default = preceded(spaced(word_in(&["or"])), whole("the default cost"));
+                let (after, Some(default)) = opt(default).parse(rest)? else { return Ok((rest, ())) };
+                fill(&mut self.default_cost, "default cost", skip_spaces(rest), (after, default.value))
             }
             Some(Word::Zone) => fill(&mut self.zone, "time zone", input, setting(value, ZONE_HELP)?),
             Some(Word::Anchor) => fill(&mut self.anchor, "anchor", input, setting(value, ANCHOR_HELP)?),
@@ -228,13 +213,8 @@ fn fill<'a, T>(
 }
 
 fn cost(input: &str) -> Parsed<'_, (Cost, Option<&str>)> {
-    match name(input) {
-        Ok((rest, name)) => Ok((rest, (Cost::Named(Name::new(name)), Some(name)))),
-        Err(nom::Err::Error(_)) => {
-            whole(input, "the cost").map(|(rest, cost)| (rest, (Cost::Fixed(cost.value), None)))
-        }
-        Err(failure) => Err(failure),
-    }
+    let named = name.map(|name| (Cost::Named(Name::new(name)), Some(name)));
+    named.or(whole("the cost").map(|cost| (Cost::Fixed(cost.value), None))).parse(input)
 }
 
 const ZONE_HELP: &str = r#"write `in "Asia/Tokyo"`, `in "+08:00"`, or `in tz` for an attribute"#;
@@ -245,37 +225,24 @@ fn setting<'a, T: FromStr<Err = LimitError>>(
     input: &'a str,
     help: &'static str,
 ) -> Parsed<'a, (Setting<T>, Option<&'a str>)> {
-    if input.starts_with('"') {
-        let (rest, text) = string(input)?;
-        return match text.parse() {
-            Ok(value) => Ok((rest, (Setting::Fixed(value), None))),
-            Err(cause @ LimitError::ZonesAreOff) => {
-                Fault::new(between(input, rest), cause.to_string()).stop()
-            }
-            Err(cause) => Fault::new(between(input, rest), cause.to_string()).help(help).stop(),
-        };
-    }
-    match name(input) {
-        // These are a zone without its quotes, and would be an attribute that no request has.
-        Ok((rest, name)) if !rest.starts_with('/') && !matches!(name, "UTC" | "GMT") => {
-            Ok((rest, (Setting::Named(Name::new(name)), Some(name))))
-        }
-        _ => expected(input, "text in quotes or an attribute").help(help).stop(),
-    }
+    let fixed = string.spanned().try_map(|Spanned { at, value }| match value.parse() {
+        Ok(value) => Ok((Setting::Fixed(value), None)),
+        Err(cause @ LimitError::ZonesAreOff) => Err(Fault::new(at, cause.to_string())),
+        Err(cause) => Err(Fault::new(at, cause.to_string()).help(help)),
+    });
+    // `Asia/Tokyo` and `UTC` are zones without their quotes, and would be attributes that no request has.
+    let attribute = verify(terminated(name, not(char('/'))), |name: &str| !matches!(name, "UTC" | "GMT"))
+        .map(|name| (Setting::Named(Name::new(name)), Some(name)));
+    fixed.or(attribute).required_with_help("text in quotes or an attribute", help).parse(input)
 }
 
+/// `20..500 target 200ms`.
 fn adaptive(input: &str) -> Parsed<'_, Adaptive> {
-    let (rest, low) = whole(input, "the lowest count")?;
-    let Some(rest) = spaces(rest).strip_prefix("..") else {
-        return expected(rest, "`..`").help("write both bounds, as in `adaptive 20..500`").stop();
-    };
-    let (mut rest, high) = whole(spaces(rest), "the highest count")?;
-    let mut target = None;
-    if let Some(after) = word_in(spaces(rest), &["target"]) {
-        let (after, length) = positive_duration(spaces(after), "target")?;
-        (rest, target) = (after, Some(length));
-    }
-    Ok((rest, Adaptive { low: low.value, high: high.value, target }))
+    let dots = spaced(tag("..")).required_with_help("`..`", "write both bounds, as in `adaptive 20..500`");
+    let target = opt(preceded(spaced(word_in(&["target"])), positive_duration("target")));
+    (whole("the lowest count"), dots, whole("the highest count"), target)
+        .map(|(low, _, high, target)| Adaptive { low: low.value, high: high.value, target })
+        .parse(input)
 }
 
 fn unknown_word(found: &str) -> Fault<'_> {

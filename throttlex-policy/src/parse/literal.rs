@@ -3,20 +3,20 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use nom::Parser;
-use nom::branch::alt;
-use nom::bytes::complete::{take_till, take_while_m_n, take_while1};
-use nom::character::complete::{char, digit1, multispace0, one_of};
-use nom::combinator::{map_opt, opt, recognize, value};
-use nom::sequence::{delimited, preceded};
 
+use super::combinator::*;
 use super::number::{decimal, decimal_text, digits, scale};
-use super::token::{Parsed, between, expected, is_line_end, is_name_part, keyword, name};
+use super::token::{between, expected, is_line_end, is_name_part, keyword, name};
 use crate::condition::Literal;
 use crate::fault::{Fault, quoted};
 
 pub(super) fn literal(input: &str) -> Parsed<'_, Literal> {
-    alt((string.map(Literal::Quoted), address, number, truth)).parse(input)
+    let truth = |word| keyword(word).map(move |_| Literal::Bare(word.into()));
+    alt((string.map(Literal::Quoted), address, number, truth("true"), truth("false"))).parse(input)
+}
+
+pub(super) fn required_literal(input: &str) -> Parsed<'_, Literal> {
+    literal.or_fail(|input| no_literal(input, "a string, a number or an address")).parse(input)
 }
 
 /// Says that `what` is needed, with a guess at what was meant.
@@ -33,32 +33,22 @@ pub(super) fn no_literal<'a>(input: &'a str, what: &str) -> Fault<'a> {
 
 /// Text in double quotes, with Rust's escapes.
 pub(super) fn string(input: &str) -> Parsed<'_, Box<str>> {
-    let (mut rest, _) = char('"')(input)?;
-    let mut text = String::new();
-    loop {
-        let (after, plain) = take_till(|letter| matches!(letter, '"' | '\\') || is_line_end(letter))(rest)?;
+    let plain = take_till1(|letter| matches!(letter, '"' | '\\') || is_line_end(letter));
+    let piece = alt((plain.map(|plain| (plain, None)), escape.map(|letter| ("", letter))));
+    let text = fold_many0(piece, String::new, |mut text, (plain, letter)| {
         text.push_str(plain);
-        if let Some(rest) = after.strip_prefix('"') {
-            return Ok((rest, text.into()));
-        }
-        let Some(code) = after.strip_prefix('\\').filter(|code| !code.is_empty()) else {
-            return Fault::new(between(input, after), "the string is not closed")
-                .help("end it with `\"` on the same line")
-                .stop();
-        };
-        let Ok((after, letter)) = escape(code) else {
-            let at = &after[..1 + code.chars().next().map_or(0, char::len_utf8)];
-            return Fault::new(at, format!("invalid escape {}", quoted(at)))
-                .help("for a backslash write `\\\\`")
-                .stop();
-        };
         text.extend(letter);
-        rest = after;
-    }
+        text
+    });
+    let closer = char('"').or_fail(|rest| {
+        Fault::new(between(input, rest), "the string is not closed").help("end it with `\"` on the same line")
+    });
+    delimited(char('"'), text.map(Box::from), closer).parse(input)
 }
 
-/// What follows a backslash. Before a line end it joins the lines, and stands for nothing.
+/// A backslash and what follows it. Before a line end it joins the lines, and stands for nothing.
 fn escape(input: &str) -> Parsed<'_, Option<char>> {
+    let (_, at) = recognize((char('\\'), anychar)).parse(input)?;
     let hex = |least, most| {
         let digits = take_while_m_n(least, most, |letter: char| letter.is_ascii_hexdigit());
         map_opt(digits, |digits| char::from_u32(u32::from_str_radix(digits, 16).ok()?))
@@ -72,18 +62,22 @@ fn escape(input: &str) -> Parsed<'_, Option<char>> {
         preceded(char('x'), map_opt(hex(2, 2), |letter| letter.is_ascii().then_some(letter))),
         delimited((char('u'), char('{')), hex(1, 6), char('}')),
     ));
-    alt((letter.map(Some), value(None, (one_of("\r\n"), multispace0)))).parse(input)
+    let line_end = value(None, (one_of("\r\n"), multispace0));
+    preceded(char('\\'), letter.map(Some).or(line_end))
+        .or_fail(|_| {
+            Fault::new(at, format!("invalid escape {}", quoted(at))).help("for a backslash write `\\\\`")
+        })
+        .parse(input)
 }
 
 /// An address or a range. Whatever has a colon, or a digit and then two dots, is taken to be meant as one.
 fn address(input: &str) -> Parsed<'_, Literal> {
     let host = take_while1(|letter| is_name_part(letter) || matches!(letter, ':' | '.'));
-    let (rest, text) = recognize((host, opt((char('/'), digit1)))).parse(input)?;
-    let dotted =
-        text.starts_with(|first: char| first.is_ascii_digit()) && text.matches(['.', '/']).count() > 1;
-    if !dotted && !text.contains(':') {
-        return Err(nom::Err::Error(Fault::new(text, String::new())));
-    }
+    let is_address = |text: &str| {
+        text.contains(':')
+            || text.starts_with(|first: char| first.is_ascii_digit()) && text.matches(['.', '/']).count() > 1
+    };
+    let (rest, text) = verify(recognize((host, opt((char('/'), digit1)))), is_address).parse(input)?;
     match (text.parse::<IpAddr>(), text.parse::<IpNet>()) {
         (Ok(address), _) => Ok((rest, Literal::Bare(address.to_canonical().to_string().into()))),
         (_, Ok(range)) if range == range.trunc() => Ok((rest, Literal::Range(range))),
@@ -99,10 +93,8 @@ fn address(input: &str) -> Parsed<'_, Literal> {
 }
 
 fn number(input: &str) -> Parsed<'_, Literal> {
-    let unsigned = input.strip_prefix('-').unwrap_or(input);
-    let (after, text) = decimal_text(unsigned, digits)?;
-    let (rest, scale) = scale(after)?;
-    let at = between(input, rest);
+    let (rest, Spanned { at, value: (minus, text, scale) }) =
+        (recognize(opt(char('-'))), decimal_text(digits), scale).spanned().parse(input)?;
     if matches!(text.as_bytes(), [b'0', b'0'..=b'9' | b'_', ..]) {
         return Fault::new(at, format!("the number {} has a leading zero", quoted(at)))
             .help("commas separate values here, so write thousands as `1000` or `1_000`")
@@ -110,7 +102,7 @@ fn number(input: &str) -> Parsed<'_, Literal> {
     }
     let magnitude = match scale {
         None => text.replace('_', ""),
-        Some(scale) => match decimal(unsigned)?.1.times(scale).whole().filter(|whole| *whole < u64::MAX) {
+        Some(scale) => match decimal(text)?.1.times(scale).whole().filter(|whole| *whole < u64::MAX) {
             Some(whole) => whole.to_string(),
             None => {
                 return Fault::new(at, format!("{} is not a whole number of 64 bits", quoted(at)))
@@ -119,11 +111,5 @@ fn number(input: &str) -> Parsed<'_, Literal> {
             }
         },
     };
-    Ok((rest, Literal::Bare(format!("{}{magnitude}", between(input, unsigned)).into())))
-}
-
-fn truth(input: &str) -> Parsed<'_, Literal> {
-    (["true", "false"].into_iter())
-        .find_map(|truth| Some((keyword(input, truth)?, Literal::Bare(truth.into()))))
-        .ok_or_else(|| nom::Err::Error(Fault::new(input, String::new())))
+    Ok((rest, Literal::Bare(format!("{minus}{magnitude}").into())))
 }

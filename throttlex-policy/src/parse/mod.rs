@@ -1,10 +1,12 @@
 //! The grammar, in nom.
 //!
-//! A parser returns `Err::Error` if its construct does not start here, and `Err::Failure`, with a message,
-//! if it starts here and is wrong. Places are slices of the text.
+//! A parser returns `Err::Error` if its construct does not start here, so that the next alternative is tried. It
+//! returns `Err::Failure`, with a message, if the construct starts here and is wrong. A message points at its place
+//! with a slice of the text.
 
-mod body;
+mod block;
 mod breaker;
+mod combinator;
 mod condition;
 mod count;
 mod duration;

@@ -1,15 +1,10 @@
 //! Numbers, read exactly: `1_000`, `1.5k`, `64KiB`.
 
-use nom::Parser;
-use nom::bytes::complete::take_while_m_n;
-use nom::character::complete::{char, digit1, one_of};
-use nom::combinator::{not, opt, recognize};
-use nom::multi::{many0_count, many1_count};
-
-use super::token::{Parsed, Spanned, between, expected, meaning, require, spaces, spanned, word};
+use super::combinator::*;
+use super::token::{ascii_while, between, expected, meaning, skip_spaces, word};
 use crate::fault::{Fault, quoted};
 
-const MOST_DECIMALS: usize = 15;
+const MAX_DECIMALS: usize = 15;
 
 const SCALES: &[(&[&str], u64)] = &[
     (&["k", "KB"], 1_000),
@@ -31,9 +26,13 @@ impl Amount {
     pub(super) const ONE: Self = Self { numerator: 1, denominator: 1 };
 
     fn new(numerator: Option<u128>, denominator: u128) -> Self {
-        let Some(numerator) = numerator.filter(|numerator| numerator / denominator < u64::MAX.into()) else {
+        let Some(numerator) = numerator.filter(|numerator| *numerator < denominator * u128::from(u64::MAX))
+        else {
             return Self { numerator: u64::MAX.into(), denominator: 1 };
         };
+        if denominator == 1 {
+            return Self { numerator, denominator };
+        }
         let (mut divisor, mut remainder) = (numerator, denominator);
         while remainder != 0 {
             (divisor, remainder) = (remainder, divisor % remainder);
@@ -52,68 +51,76 @@ impl Amount {
 
 /// Digits with an optional fraction.
 pub(super) fn decimal(input: &str) -> Parsed<'_, Amount> {
-    let (rest, text) = decimal_text(input, digits)?;
-    Ok((rest, amount(text)?))
+    decimal_text(digits).try_map(amount).parse(input)
 }
 
 /// The text of a decimal number whose whole part `whole` reads.
-pub(super) fn decimal_text<'a>(
-    input: &'a str,
-    whole: fn(&'a str) -> Parsed<'a, &'a str>,
-) -> Parsed<'a, &'a str> {
+pub(super) fn decimal_text<'a>(whole: impl Parse<'a, &'a str>) -> impl Parse<'a, &'a str> {
     let lone_point = |at, fixed: String| {
-        Fault::new(at, "a decimal point needs digits on both sides")
-            .help(format!("write {}", quoted(&fixed)))
-            .stop()
+        Fault::new(at, "a decimal point needs digits on both sides").help(format!("write {}", quoted(&fixed)))
     };
-    if let Ok((_, text)) = recognize((char('.'), digits)).parse(input) {
-        return lone_point(text, format!("0{text}"));
-    }
-    let (rest, text) = recognize((whole, opt((char('.'), digits)))).parse(input)?;
-    if rest.starts_with('.') && !rest.starts_with("..") && !text.contains('.') {
-        return lone_point(&input[..=text.len()], text.to_owned());
-    }
-    Ok((rest, text))
+    let leading_point = reject(recognize((char('.'), digits)), move |_, at| lone_point(at, format!("0{at}")));
+    // Two points are a range.
+    let fraction = (char('.'), not(char('.')), opt(digits));
+    preceded(leading_point, recognize((whole, opt(fraction)))).try_map(move |text| {
+        match text.strip_suffix('.') {
+            Some(whole) => Err(lone_point(text, whole.to_owned())),
+            None => Ok(text),
+        }
+    })
 }
 
 pub(super) fn digits(input: &str) -> Parsed<'_, &str> {
-    recognize((digit1, many0_count((char('_'), digit1)))).parse(input)
+    recognize((digit_run, many0_count((char('_'), digit_run)))).parse(input)
 }
 
 /// The count that starts a limit. Only here may commas group thousands.
 pub(super) fn leading_count(input: &str) -> Parsed<'_, Amount> {
-    let (rest, text) = decimal_text(input, |input| grouped(input, ',').or_else(|_| digits(input)))?;
+    let (rest, text) = decimal_text(grouped(',').or(digits)).parse(input)?;
     if let Ok((after, _)) = many1_count((char(','), digits)).parse(rest) {
         return misplaced_comma(between(input, after), after).stop();
     }
     let (after, scale) = scale(rest)?;
-    refuse_grouping_points(input, text, scale)?;
-    Ok((after, amount(text)?.times(scale.unwrap_or(1))))
+    let amount =
+        refuse_grouping_points(input, text, scale).and_then(|()| amount(text)).or_else(Fault::stop)?;
+    Ok((after, amount.times(scale.unwrap_or(1))))
 }
 
-/// A whole number within a statement, which is `what` the messages call it.
-pub(super) fn whole<'a>(input: &'a str, what: &str) -> Parsed<'a, Spanned<'a, u64>> {
-    if input.starts_with('-') {
-        return expected(input, what).help("it cannot be negative").stop();
+/// A whole number within a statement. `what` is what the messages call it.
+pub(super) fn whole<'a>(what: &str) -> impl Parse<'a, Spanned<'a, u64>> {
+    move |input| {
+        let negative = reject(char('-'), |input, _| expected(input, what).help("it cannot be negative"));
+        let commas = reject(grouped(','), |_, text| {
+            let (one, two) = (text.replace(',', ""), text.replacen(',', ", ", 1));
+            Fault::new(text, format!("{} could be one number or two", quoted(text))).help(format!(
+                "write {}, or put a space after the comma: {}",
+                quoted(&one),
+                quoted(&two)
+            ))
+        });
+        let number =
+            (decimal, scale).required(what).spanned().try_map(|Spanned { at, value: (amount, scale) }| {
+                refuse_grouping_points(input, at, scale)?;
+                match amount.times(scale.unwrap_or(1)).whole() {
+                    Some(value) => Ok(Spanned { at, value }),
+                    None => Err(Fault::new(at, format!("{what} must be a whole number"))),
+                }
+            });
+        preceded((negative, commas), number).parse(input)
     }
-    if let Ok((_, text)) = grouped(input, ',') {
-        let (one, two) = (text.replace(',', ""), text.replacen(',', ", ", 1));
-        return Fault::new(text, format!("{} could be one number or two", quoted(text)))
-            .help(format!("write {}, or put a space after the comma: {}", quoted(&one), quoted(&two)))
-            .stop();
-    }
-    let (rest, Spanned { at, value: (amount, scale) }) =
-        spanned(input, |input| require(input, what, (decimal, scale)))?;
-    refuse_grouping_points(input, at, scale)?;
-    match amount.times(scale.unwrap_or(1)).whole() {
-        Some(value) => Ok((rest, Spanned { at, value })),
-        None => Fault::new(at, format!("{what} must be a whole number")).stop(),
-    }
+}
+
+/// A whole number from 1 to `max`, which the message writes as `max_text`.
+pub(super) fn whole_up_to<'a>(what: &str, max: u64, max_text: &str) -> impl Parse<'a, u64> {
+    whole(what).try_map(move |Spanned { at, value }| match (1..=max).contains(&value) {
+        true => Ok(value),
+        false => Err(Fault::new(at, format!("{what} is from 1 to {max_text}"))),
+    })
 }
 
 /// `k`, `M`, `G` or a byte unit, if one follows.
 pub(super) fn scale(input: &str) -> Parsed<'_, Option<u64>> {
-    match word(spaces(input)) {
+    match word(skip_spaces(input)) {
         Ok((_, unit @ "m")) => Fault::new(unit, "`m` could mean million or milli")
             .help("for millions write `M`, as in `10M`")
             .stop(),
@@ -142,34 +149,33 @@ pub(super) fn misplaced_comma<'a>(number: &'a str, rest: &str) -> Fault<'a> {
 
 /// Much of the world writes a thousand as `1.000`, which would otherwise be read as 1. `input` starts with
 /// `number`, which `scale` followed.
-fn refuse_grouping_points<'a>(
-    input: &'a str,
-    number: &str,
-    scale: Option<u64>,
-) -> Result<(), nom::Err<Fault<'a>>> {
-    match grouped(input, '.') {
+fn refuse_grouping_points<'a>(input: &'a str, number: &str, scale: Option<u64>) -> Result<(), Fault<'a>> {
+    match grouped('.').parse(input) {
         Ok((_, dotted)) if scale.is_none() && dotted.len() >= number.len() => {
-            Fault::new(dotted, format!("the point in {} could group thousands", quoted(dotted)))
-                .help(format!("for thousands write {}", quoted(&dotted.replace('.', "_"))))
-                .stop()
+            Err(Fault::new(dotted, format!("the point in {} could group thousands", quoted(dotted)))
+                .help(format!("for thousands write {}", quoted(&dotted.replace('.', "_")))))
         }
         _ => Ok(()),
     }
 }
 
-/// One to three digits with no leading zero, then triples after `separator`.
-fn grouped(input: &str, separator: char) -> Parsed<'_, &str> {
-    let run = |least, most| take_while_m_n(least, most, |letter: char| letter.is_ascii_digit());
-    let triple = (char(separator), run(3, 3), not(digit1));
-    recognize((one_of("123456789"), run(0, 2), many1_count(triple))).parse(input)
+fn digit_run(input: &str) -> Parsed<'_, &str> {
+    ascii_while(|letter| letter.is_ascii_digit()).parse(input)
 }
 
-fn amount(text: &str) -> Result<Amount, nom::Err<Fault<'_>>> {
+/// One to three digits with no leading zero, then triples after `separator`.
+fn grouped<'a>(separator: char) -> impl Parse<'a, &'a str> {
+    let first = verify(digit_run, |first: &str| first.len() <= 3 && !first.starts_with('0'));
+    let triple = (char(separator), verify(digit_run, |triple: &str| triple.len() == 3));
+    recognize((first, many1_count(triple)))
+}
+
+fn amount(text: &str) -> Result<Amount, Fault<'_>> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let fraction = fraction.trim_end_matches(['0', '_']);
     let decimals = fraction.bytes().filter(u8::is_ascii_digit).count();
-    if decimals > MOST_DECIMALS {
-        return Fault::new(text, format!("the number is above the bound of {MOST_DECIMALS} decimals")).stop();
+    if decimals > MAX_DECIMALS {
+        return Err(Fault::new(text, format!("the number is above the bound of {MAX_DECIMALS} decimals")));
     }
     let mut digits = whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit);
     let numerator =

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use throttlex_core::Period;
 
+use super::combinator::*;
 use super::duration::{is_unit, minute_or_month, period};
 use super::limit::is_option;
 use super::number::{Amount, digits, leading_count};
 use super::token::{
-    Parsed, Spanned, at_statement_end, between, expected, meaning, require, spaces, spanned, spellings, word,
-    word_in,
+    between, expected, meaning, skip_spaces, spaced, spaces, spellings, statement_end, word, word_in,
 };
 use crate::fault::{Fault, quoted};
 
@@ -32,12 +32,11 @@ pub(super) struct Rate<'a> {
 }
 
 pub(super) fn rate(input: &str) -> Parsed<'_, Rate<'_>> {
-    if let Some(Ok((rest, _))) = input.strip_prefix('-').map(leading_count) {
-        return Fault::new(between(input, rest), "the count is negative")
-            .help("for no limit write `unlimited`")
-            .stop();
-    }
-    let (rest, count) = spanned(input, |input| require(input, "a limit such as `10/min`", leading_count))?;
+    let negative = reject(recognize((char('-'), leading_count)), |_, at| {
+        Fault::new(at, "the count is negative").help("for no limit write `unlimited`")
+    });
+    let (rest, count) =
+        preceded(negative, leading_count.required("a limit such as `10/min`").spanned()).parse(input)?;
     let (rest, mut period) = divisor(count.at, rest)?;
     let Amount { numerator, denominator } = count.value;
     let stretched = denominator > 1;
@@ -59,22 +58,17 @@ pub(super) fn rate(input: &str) -> Parsed<'_, Rate<'_>> {
 
 /// What follows the count: `/min`, ` requests per minute`, ` rpm`, or nothing before ` concurrent`.
 fn divisor<'a>(count: &'a str, input: &'a str) -> Parsed<'a, Option<Spanned<'a, Period>>> {
-    let input = word_in(spaces(input), NOUNS).unwrap_or(input);
-    let next = spaces(input);
-    if let Some(rest) =
-        next.strip_prefix('/').filter(|_| !at_statement_end(next)).or_else(|| word_in(next, &["per"]))
-    {
-        return spanned(spaces(rest), period).map(|(rest, period)| (rest, Some(period)));
-    }
-    if word_in(next, &["concurrent"]).is_some() {
-        return Ok((input, None));
-    }
-    if let Ok((rest, at)) = word(next)
-        && let Some(seconds) = meaning(RATES, at)
-    {
-        return Ok((rest, Some(Spanned { at, value: Duration::from_secs(seconds).into() })));
-    }
-    no_divisor(count, next).stop()
+    // `//` starts a comment.
+    let per = spaced(terminated(tag("/"), not(char('/'))).or(word_in(&["per"])));
+    let abbreviation =
+        word.map_opt(|word| meaning(RATES, word)).map(|seconds| Duration::from_secs(seconds).into());
+    let divisor = alt((
+        preceded(per, period.spanned()).map(Some),
+        preceded(spaces, abbreviation.spanned()).map(Some),
+        value(None, peek((spaces, word_in(&["concurrent"])))),
+    ));
+    preceded(opt((spaces, word_in(NOUNS))), divisor.or_fail(|rest| no_divisor(count, skip_spaces(rest))))
+        .parse(input)
 }
 
 fn no_divisor<'a>(count: &'a str, next: &'a str) -> Fault<'a> {
@@ -106,7 +100,7 @@ fn no_divisor<'a>(count: &'a str, next: &'a str) -> Fault<'a> {
         _ if digits(next).is_ok() => {
             expected(next, "`/` or `per`").help("group digits with `_` or `,`, as in `10_000`")
         }
-        _ if at_statement_end(next) || next.starts_with(',') => no_period(),
+        _ if statement_end(next).is_ok() || next.starts_with(',') => no_period(),
         _ => expected(next, "`/` or `per`"),
     }
 }

@@ -1,7 +1,8 @@
 //! Runs of statements, and finding the next one after a mistake.
 
+use super::combinator::*;
 use super::token::{
-    Parsed, among, at_statement_end, between, blank, comment, expected, is_line_end, is_name_part, spaces,
+    among, between, comment, expected, is_line_end, is_name_part, skip_blank, skip_spaces, statement_end,
 };
 use crate::fault::Faults;
 
@@ -14,7 +15,7 @@ pub(super) fn statements<'a>(
     mut statement: impl FnMut(&'a str, &mut Faults<'a>) -> Parsed<'a, ()>,
 ) -> &'a str {
     loop {
-        input = blank(input);
+        input = skip_blank(input);
         if let Some(rest) = input.strip_prefix(';') {
             input = rest;
             continue;
@@ -25,38 +26,34 @@ pub(super) fn statements<'a>(
         if input.is_empty() || input.starts_with('}') {
             return input;
         }
-        let fault = match statement(input, faults) {
-            Ok((rest, ())) => {
-                input = rest;
-                continue;
+        input = match statement(input, faults) {
+            Ok((rest, ())) => rest,
+            Err(error) => {
+                faults.push(match error {
+                    nom::Err::Failure(fault) => fault,
+                    _ => expected(input, "a statement"),
+                });
+                skip(input)
             }
-            Err(nom::Err::Failure(fault)) => fault,
-            Err(_) => expected(input, "a statement"),
         };
-        faults.push(fault);
-        input = skip(input);
     }
 }
 
 /// Requires a statement to end here.
 pub(super) fn end(input: &str) -> Parsed<'_, ()> {
-    if at_statement_end(input) {
-        return Ok((input, ()));
-    }
-    let fault = expected(input, "the end of the statement");
-    match spaces(input) {
-        rest if rest.starts_with("&&") => fault.help("write `and`"),
-        rest if rest.starts_with("||") => fault.help("write `or`"),
-        _ => fault.help("statements are separated by `;` or a line end"),
-    }
-    .stop()
+    let help = |rest| match skip_spaces(rest).get(..2) {
+        Some("&&") => "write `and`",
+        Some("||") => "write `or`",
+        _ => "statements are separated by `;` or a line end",
+    };
+    statement_end.or_fail(|rest| expected(rest, "the end of the statement").help(help(rest))).parse(input)
 }
 
 /// Skips one statement, and its block if it has one, by punctuation alone.
 fn skip(mut input: &str) -> &str {
     let (mut brackets, mut braces, mut goes_on) = (0usize, 0usize, false);
     loop {
-        input = spaces(input);
+        input = skip_spaces(input);
         input = comment(input).map_or(input, |(rest, _)| rest);
         let Some(first) = input.chars().next() else { return input };
         let mut rest = &input[first.len_utf8()..];
@@ -69,7 +66,7 @@ fn skip(mut input: &str) -> &str {
             ')' | ']' => brackets = brackets.saturating_sub(1),
             '"' => rest = skip_string(rest),
             _ if is_line_end(first) => {
-                input = blank(input);
+                input = skip_blank(input);
                 if goes_on || brackets + braces > 0 || input.starts_with('{') {
                     continue;
                 }

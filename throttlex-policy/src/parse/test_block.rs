@@ -3,18 +3,17 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use nom::bytes::complete::take_while1;
-use nom::{Offset, Parser};
 use throttlex_core::Reason;
 use throttlex_core::time::CENTURY;
 
-use super::condition::{items, value};
+use super::combinator::*;
 use super::duration::{duration, positive_duration};
 use super::file::FILE_WORDS;
-use super::number::{decimal, digits, whole};
+use super::literal::required_literal;
+use super::number::{decimal, digits, whole_up_to};
 use super::statements::{end, statements};
 use super::token::{
-    Parsed, among, at_statement_end, between, blank, expected, keyword, name, require, spaces,
+    among, between, choose, comma, items, keyword, name, skip_spaces, spaced, spaces, statement_end,
 };
 use crate::Set;
 use crate::condition::Literal;
@@ -35,7 +34,7 @@ const REASONS: [Reason; 7] = [
     Reason::Invalid,
 ];
 
-struct Block<'a> {
+struct TestBlock<'a> {
     /// The whole file, which spans count from.
     text: &'a str,
     steps: Vec<TestStep>,
@@ -46,7 +45,7 @@ struct Block<'a> {
 
 /// Reads statements up to a `}` or the end of `text`, of which `input` is the rest.
 pub(super) fn steps<'a>(text: &'a str, input: &'a str, faults: &mut Faults<'a>) -> (&'a str, Vec<TestStep>) {
-    let mut block = Block { text, steps: Vec::new(), unsent: Set::default(), elapsed: Duration::ZERO };
+    let mut block = TestBlock { text, steps: Vec::new(), unsent: Set::default(), elapsed: Duration::ZERO };
     let rest = statements(input, faults, |input, _| {
         let (rest, step) = block.statement(input)?;
         block.steps.push(step);
@@ -55,14 +54,14 @@ pub(super) fn steps<'a>(text: &'a str, input: &'a str, faults: &mut Faults<'a>) 
     (rest, block.steps)
 }
 
-impl<'a> Block<'a> {
+impl<'a> TestBlock<'a> {
     fn statement(&mut self, input: &'a str) -> Parsed<'a, TestStep> {
         let (rest, found) = name(input)?;
-        let rest = spaces(rest);
+        let rest = skip_spaces(rest);
         match among(&TEST_WORDS, found) {
             Some("expect") => self.expect(input, rest),
             Some("after") => {
-                let (rest, length) = positive_duration(rest, "duration")?;
+                let (rest, length) = positive_duration("duration").parse(rest)?;
                 self.advance(between(input, rest), length)?;
                 Ok((rest, TestStep::After(length)))
             }
@@ -85,33 +84,21 @@ impl<'a> Block<'a> {
         }
     }
 
-    fn values(&mut self, mut input: &'a str) -> Parsed<'a, Vec<Given>> {
-        let mut values = Vec::new();
-        loop {
-            let (rest, given) = self.given(input)?;
-            values.push(given);
-            match spaces(rest).strip_prefix(',') {
-                Some(after) => input = blank(after),
-                None if at_statement_end(rest) => return Ok((rest, values)),
-                None => return expected(rest, "`,` or the end of the statement").stop(),
-            }
-        }
+    fn values(&mut self, input: &'a str) -> Parsed<'a, Vec<Given>> {
+        let end = statement_end.required("`,` or the end of the statement");
+        terminated(separated_list1(comma, |input| self.given(input)), end).parse(input)
     }
 
+    /// `user = "ada"`, or `country(192.0.2.7) = "DE"`.
     fn given(&mut self, input: &'a str) -> Parsed<'a, Given> {
-        let (mut rest, found) = require(input, "an attribute", name)?;
-        let mut arguments = None;
-        if let Some(inside) = spaces(rest).strip_prefix('(') {
-            let (after, list) = items(inside, ')', text)?;
-            (rest, arguments) = (after, Some(list));
-        }
-        let at = between(input, rest);
-        let (after, sign) = require(spaces(rest), "`=`", take_while1(|letter| letter == '='))?;
-        if sign != "=" {
-            return Fault::new(sign, "a test gives a value with one `=`").stop();
-        }
-        let after = spaces(after);
-        let has_unit = decimal(after).is_ok_and(|(unit, _)| spaces(unit).starts_with(char::is_alphabetic));
+        let arguments = opt(preceded((spaces, char('(')), items(text, ')')));
+        let equals = spaced(is_a("=")).required("`=`").try_map(|sign| match sign {
+            "=" => Ok(()),
+            _ => Err(Fault::new(sign, "a test gives a value with one `=`")),
+        });
+        let (after, Spanned { at, value: (found, arguments) }) =
+            terminated((name.required("an attribute"), arguments).spanned(), equals).parse(input)?;
+        let has_unit = (decimal, spaces, satisfy(char::is_alphabetic)).parse(after).is_ok();
         let (rest, value) = if found == "duration" && has_unit {
             duration.map(|length| length.as_secs_f64().to_string()).parse(after)?
         } else {
@@ -124,38 +111,26 @@ impl<'a> Block<'a> {
     }
 
     /// `input` starts the statement, and `rest` follows its first word.
-    fn expect(&mut self, input: &'a str, mut rest: &'a str) -> Parsed<'a, TestStep> {
+    fn expect(&mut self, input: &'a str, rest: &'a str) -> Parsed<'a, TestStep> {
         self.unsent = Set::default();
-        let mut count = 1;
-        if digits(rest).is_ok() {
-            let (after, number) = whole(rest, "the number of requests")?;
-            if !(1..=MAX_REQUESTS).contains(&number.value) {
-                return Fault::new(number.at, "the number of requests is from 1 to 10,000,000").stop();
-            }
-            (rest, count) = (spaces(after), number.value);
-        }
-        let (mut rest, outcome) = require(rest, "`allowed` or `denied`", name)?;
-        let Some(allowed) = among(&["allowed", "denied"], outcome).map(|word| word == "allowed") else {
-            return Fault::unknown("outcome", outcome, ["allowed", "denied"])
-                .or_help("write `allowed` or `denied`, as in `expect 3 denied by api as banned`")
-                .stop();
-        };
-        let (mut rule, mut reason, mut every) = (None, None, Duration::ZERO);
-        if let Some(after) = keyword(spaces(rest), "by").filter(|_| !allowed) {
-            let (after, found) = require(spaces(after), "the name of a rule", name)?;
-            (rest, rule) = (after, Some(found.to_owned()));
-        }
-        if let Some(after) = keyword(spaces(rest), "as").filter(|_| !allowed) {
-            (rest, reason) = denial_reason.map(Some).parse(spaces(after))?;
-        }
-        if let Some(after) = keyword(spaces(rest), "every") {
-            (rest, every) = positive_duration(spaces(after), "interval")?;
-        }
-        if !at_statement_end(rest) {
-            return expected(rest, "the end of the statement")
-                .help("write `expect N allowed every 1s` or `expect N denied by RULE as REASON every 1s`, or less")
-                .stop();
-        }
+        let count = preceded(peek(digits), whole_up_to("the number of requests", MAX_REQUESTS, "10,000,000"));
+        let outcome = name.required("`allowed` or `denied`").try_map(|outcome| {
+            let help = "write `allowed` or `denied`, as in `expect 3 denied by api as banned`";
+            choose(outcome, &[("allowed", true), ("denied", false)], "outcome", help)
+        });
+        let (rest, (count, (), allowed)) = (opt(count), spaces, outcome).parse(rest)?;
+
+        let by = opt(preceded(spaced(keyword("by")), name.required("the name of a rule").map(String::from)));
+        let reason = opt(preceded(spaced(keyword("as")), denial_reason));
+        let every = opt(preceded(spaced(keyword("every")), positive_duration("interval")));
+        let end = statement_end.required_with_help(
+            "the end of the statement",
+            "write `expect N allowed every 1s` or `expect N denied by RULE as REASON every 1s`, or less",
+        );
+        let (rest, (denial, every, ())) = (cond(!allowed, (by, reason)), every, end).parse(rest)?;
+
+        let (count, (rule, reason), every) =
+            (count.unwrap_or(1), denial.unwrap_or_default(), every.unwrap_or_default());
         let at = between(input, rest);
         self.advance(at, every.saturating_mul(count as u32 - 1))?;
         Ok((rest, TestStep::Expect(Expectation { count, allowed, rule, reason, every, span: self.span(at) })))
@@ -178,7 +153,7 @@ impl<'a> Block<'a> {
 
 /// A string, a number or an address, as a request would carry it.
 fn text(input: &str) -> Parsed<'_, String> {
-    let (rest, literal) = value(input)?;
+    let (rest, literal) = required_literal(input)?;
     if let Literal::Range(range) = literal {
         return Fault::new(between(input, rest), "a request has one address, not a range")
             .help(format!("write `{}`", range.addr()))
@@ -188,11 +163,8 @@ fn text(input: &str) -> Parsed<'_, String> {
 }
 
 fn denial_reason(input: &str) -> Parsed<'_, Reason> {
-    let (rest, found) = require(input, "a reason such as `banned`", name)?;
-    match REASONS.into_iter().find(|reason| reason.as_str().eq_ignore_ascii_case(found)) {
-        Some(reason) => Ok((rest, reason)),
-        None => Fault::unknown("reason", found, REASONS.map(Reason::as_str))
-            .or_help(format!("the reasons are `{}`", REASONS.map(Reason::as_str).join("`, `")))
-            .stop(),
-    }
+    let help = format!("the reasons are `{}`", REASONS.map(Reason::as_str).join("`, `"));
+    name.required("a reason such as `banned`")
+        .try_map(|found| choose(found, &REASONS.map(|reason| (reason.as_str(), reason)), "reason", &help))
+        .parse(input)
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::body::{Body, Owner};
+use super::block::{Block, BlockKind};
+use super::combinator::Parsed;
 use super::condition::Notes;
 use super::duration::duration;
 use super::limit::list;
-use super::token::{Parsed, blank, expected};
+use super::token::{expected, skip_blank};
 use super::validate;
 use crate::error::Error;
 use crate::fault::{Fault, Faults};
@@ -28,9 +29,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, Error> {
 pub(crate) fn limits(text: &str) -> Result<Limits, Error> {
     whole_text(text, "limit", |input, faults| {
         let (rest, entries) = list(input)?;
-        if !blank(rest).is_empty() {
+        if !skip_blank(rest).is_empty() {
             let help = "this is a list of limits, with commas between them and no other statement";
-            return expected(blank(rest), "`,` or the end of the list").help(help).stop();
+            return expected(skip_blank(rest), "`,` or the end of the list").help(help).stop();
         }
         Ok((rest, validate::list(&entries, faults)))
     })
@@ -46,8 +47,8 @@ pub(crate) fn plugin_calls(text: &str) -> Result<Vec<&str>, Error> {
 
 pub(crate) fn terms(text: &str) -> Result<Terms, Error> {
     whole_text(text, "limit", |input, faults| {
-        let (rest, body) = Body::read(input, Owner::Limiter, &mut Notes::default(), faults);
-        Ok((rest, body.terms(input.trim_end(), "limiter", faults)))
+        let (rest, block) = Block::read(input, BlockKind::Limiter, &mut Notes::default(), faults);
+        Ok((rest, block.terms(input.trim_end(), "limiter", faults)))
     })
 }
 
@@ -61,15 +62,15 @@ fn whole_text<'a, T: Default>(
     parser: impl FnOnce(&'a str, &mut Faults<'a>) -> Parsed<'a, T>,
 ) -> Result<T, Error> {
     check_length(text.len(), "the text")?;
-    let (input, mut faults) = (blank(text), Faults::default());
+    let (input, mut faults) = (skip_blank(text), Faults::default());
     let parsed = match input {
         "" => Fault::new(&text[..0], format!("the {what} is empty")).stop(),
         _ => parser(input, &mut faults),
     };
     let mut value = T::default();
     match parsed {
-        Ok((rest, parsed)) if blank(rest).is_empty() => value = parsed,
-        Ok((rest, _)) => faults.push(expected(blank(rest), &format!("the end of the {what}"))),
+        Ok((rest, parsed)) if skip_blank(rest).is_empty() => value = parsed,
+        Ok((rest, _)) => faults.push(expected(skip_blank(rest), &format!("the end of the {what}"))),
         Err(nom::Err::Failure(fault)) => faults.push(fault),
         Err(_) => faults.push(expected(input, &format!("a {what}"))),
     }

@@ -2,9 +2,9 @@
 
 use throttlex_core::{Algorithm, Name, OnFailure};
 
-use super::body::Body;
-use super::limit::Entry;
-use super::token::Spanned;
+use super::block::Block;
+use super::combinator::Spanned;
+use super::limit::ParsedLimit;
 use crate::Set;
 use crate::condition::{Condition, Predicate};
 use crate::fault::{Fault, Faults, quoted};
@@ -12,7 +12,7 @@ use crate::limits::Limits;
 use crate::rule::{Rule, StoreSettings};
 use crate::terms::{Terms, why_not_leased};
 
-pub(super) fn list<'a>(entries: &[Entry<'a>], faults: &mut Faults<'a>) -> Limits {
+pub(super) fn list<'a>(entries: &[ParsedLimit<'a>], faults: &mut Faults<'a>) -> Limits {
     let limits = Limits::of(entries.iter().map(|entry| (entry.limit, entry.quota)));
     if let Some((first, second)) = limits.repeat() {
         faults.push(
@@ -42,7 +42,7 @@ pub(super) fn exemption<'a>(when: &Spanned<'a, Condition>, faults: &mut Faults<'
     faults.push(Fault::new(when.at, "this would exempt a request that has no attributes").help(help));
 }
 
-impl<'a> Body<'a> {
+impl<'a> Block<'a> {
     pub(super) fn into_rule(self, name: &'a str, faults: &mut Faults<'a>) -> Rule {
         let terms = self.terms(name, "rule", faults);
         let (mut tiers, mut seen) = (Vec::with_capacity(self.tiers.len()), Set::default());
@@ -106,7 +106,7 @@ impl<'a> Body<'a> {
             }
         }
         if let Some(warn) = &self.warn {
-            let fills = |entry: &Entry<'_>| {
+            let fills = |entry: &ParsedLimit<'_>| {
                 !matches!(entry.limit.algorithm, Algorithm::Concurrent | Algorithm::Leaky)
             };
             if self.lease.is_some() {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use throttlex_core::{Algorithm, Limit, Name};
 
-use super::body::Body;
-use super::limit::Entry;
+use super::block::Block;
+use super::limit::ParsedLimit;
 use crate::condition::{Literal, Operand, Predicate, TextTest};
 use crate::fault::{Fault, Faults, quoted};
 use crate::policy::Statements;
@@ -14,12 +14,12 @@ use crate::{Map, Set};
 
 /// A tier replaces the whole list, so one that was meant to raise a rate can drop a daily quota or a
 /// concurrency limit by accident. Points out a tier with fewer limits of some kind than the base list.
-pub(super) fn dropped_limits<'a>(rule: &Body<'a>, warnings: &mut Faults<'a>) {
+pub(super) fn dropped_limits<'a>(rule: &Block<'a>, warnings: &mut Faults<'a>) {
     let Some(base) = rule.limits.as_deref().filter(|_| !rule.tiers.is_empty()) else { return };
     let base_kinds = kinds(base);
     for (tier, entries) in rule.tiers.iter().filter(|(_, entries)| !entries.is_empty()) {
         let own_kinds = kinds(entries);
-        let is_short = |kind: &Kind| own_kinds.get(kind) < base_kinds.get(kind);
+        let is_short = |kind: &LimitKind| own_kinds.get(kind) < base_kinds.get(kind);
         if base_kinds.keys().any(is_short) {
             warnings.push_with(|| {
                 let kept: Set<_> =
@@ -36,9 +36,9 @@ pub(super) fn dropped_limits<'a>(rule: &Body<'a>, warnings: &mut Faults<'a>) {
 
 /// nginx's `rate=10r/m` spaces requests evenly, and its `burst=5` comes on top of the first request. Points out
 /// a limit that was copied from there, and so admits something else here.
-pub(super) fn nginx_spellings<'a>(rule: &Body<'a>, warnings: &mut Faults<'a>) {
+pub(super) fn nginx_spellings<'a>(rule: &Block<'a>, warnings: &mut Faults<'a>) {
     let entries = rule.limits.iter().chain(rule.tiers.iter().map(|(_, entries)| entries)).flatten();
-    for Entry { at, limit, .. } in entries.filter(|entry| entry.looks_like_nginx) {
+    for ParsedLimit { at, limit, .. } in entries.filter(|entry| entry.looks_like_nginx) {
         let (mut same, mut message) = (*limit, String::from("in nginx this spelling "));
         match limit.burst {
             Some(burst) => {
@@ -119,13 +119,13 @@ pub(super) fn never_in_a_request<'a>(
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
 
 /// Whether a limit is a rate, and what it counts.
-type Kind = (bool, Option<Name>);
+type LimitKind = (bool, Option<Name>);
 
-fn kind(limit: &Limit) -> Kind {
+fn kind(limit: &Limit) -> LimitKind {
     (limit.period.is_some(), limit.cost_name())
 }
 
-fn kinds(entries: &[Entry<'_>]) -> Map<Kind, usize> {
+fn kinds(entries: &[ParsedLimit<'_>]) -> Map<LimitKind, usize> {
     let mut counts = Map::default();
     entries.iter().for_each(|entry| *counts.entry(kind(&entry.limit)).or_default() += 1);
     counts

@@ -5,57 +5,54 @@ use std::time::Duration;
 use throttlex_core::{BreakerSettings, MAX_COUNT, OnFailure};
 
 use super::breaker::breaker;
+use super::combinator::*;
 use super::condition::{Notes, condition, key};
 use super::count::count_when;
 use super::duration::positive_duration;
 use super::file::FILE_WORDS;
-use super::limit::{Entry, list, unlimited_among_limits};
-use super::number::whole;
+use super::limit::{ParsedLimit, list, unlimited_among_limits};
+use super::number::{whole, whole_up_to};
 use super::statements::{end, statements};
-use super::token::{
-    Parsed, Spanned, among, between, expected, keyword, meaning, name, require, spaces, spellings,
-};
+use super::token::{among, between, choose, expected, keyword, name, skip_spaces, spaced, spaces};
 use crate::condition::{Condition, Operand};
 use crate::fault::{Fault, Faults, quoted};
 use crate::policy::Need;
 use crate::rule::CountWhen;
 
-/// What a body belongs to.
+/// Whose statements a [`Block`] holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Owner {
+pub(super) enum BlockKind {
     Limiter,
     Rule,
     Store,
 }
 
-const MODES: &[(&[&str], OnFailure)] =
-    &[(&["local"], OnFailure::Local), (&["allow"], OnFailure::Allow), (&["deny"], OnFailure::Deny)];
-
-type Slot<'a, T> = Option<Spanned<'a, T>>;
+/// A statement that may be given at most once.
+type Once<'a, T> = Option<Spanned<'a, T>>;
 
 /// Statements as written, each valid by itself.
 #[derive(Default)]
-pub(super) struct Body<'a> {
-    pub(super) when: Slot<'a, Condition>,
-    pub(super) per: Slot<'a, Vec<Vec<Operand>>>,
-    pub(super) count: Slot<'a, CountWhen>,
-    pub(super) tiers: Vec<(&'a str, Vec<Entry<'a>>)>,
-    pub(super) store: Slot<'a, &'a str>,
+pub(super) struct Block<'a> {
+    pub(super) when: Once<'a, Condition>,
+    pub(super) per: Once<'a, Vec<Vec<Operand>>>,
+    pub(super) count: Once<'a, CountWhen>,
+    pub(super) tiers: Vec<(&'a str, Vec<ParsedLimit<'a>>)>,
+    pub(super) store: Once<'a, &'a str>,
     /// All `limit` lines together.
-    pub(super) limits: Option<Vec<Entry<'a>>>,
-    pub(super) ban: Slot<'a, Duration>,
-    pub(super) warn: Slot<'a, Vec<u8>>,
-    pub(super) shadow: Slot<'a, ()>,
-    pub(super) lease: Slot<'a, Duration>,
-    pub(super) breaker: Slot<'a, BreakerSettings>,
-    pub(super) on_failure: Slot<'a, OnFailure>,
-    pub(super) nodes: Slot<'a, u64>,
-    pub(super) timeout: Slot<'a, Duration>,
-    /// Whether a statement could not be read, so that nothing follows from one being absent.
+    pub(super) limits: Option<Vec<ParsedLimit<'a>>>,
+    pub(super) ban: Once<'a, Duration>,
+    pub(super) warn: Once<'a, Vec<u8>>,
+    pub(super) shadow: Once<'a, ()>,
+    pub(super) lease: Once<'a, Duration>,
+    pub(super) breaker: Once<'a, BreakerSettings>,
+    pub(super) on_failure: Once<'a, OnFailure>,
+    pub(super) nodes: Once<'a, u64>,
+    pub(super) timeout: Once<'a, Duration>,
+    /// Whether a statement could not be read, in which case one that is absent is not reported as missing.
     pub(super) broken: bool,
 }
 
-impl Owner {
+impl BlockKind {
     /// The words that start its statements.
     fn words(self) -> &'static [&'static str] {
         match self {
@@ -68,7 +65,7 @@ impl Owner {
         }
     }
 
-    /// Explains a word that starts none of this owner's statements.
+    /// Explains a word that starts none of its statements.
     fn misplaced(self, found: &str) -> Fault<'_> {
         let is = |words: &[&str]| among(words, found).is_some();
         let belongs = |place| Fault::new(found, format!("{} belongs {place}", quoted(found)));
@@ -94,58 +91,58 @@ impl Owner {
     }
 }
 
-impl<'a> Body<'a> {
+impl<'a> Block<'a> {
     /// Reads statements up to a `}` or the end of the text.
     pub(super) fn read(
         input: &'a str,
-        owner: Owner,
+        block_kind: BlockKind,
         notes: &mut Notes<'a>,
         faults: &mut Faults<'a>,
     ) -> (&'a str, Self) {
         let (mut body, before) = (Self::default(), faults.len());
-        let rest = statements(input, faults, |input, _| end(body.statement(input, owner, notes)?.0));
+        let rest = statements(input, faults, |input, _| end(body.statement(input, block_kind, notes)?.0));
         body.broken = faults.len() > before;
         (rest, body)
     }
 
-    fn statement(&mut self, input: &'a str, owner: Owner, notes: &mut Notes<'a>) -> Parsed<'a, ()> {
-        let unnamed = !input.starts_with(char::is_alphabetic) || keyword(input, "unlimited").is_some();
-        match owner {
-            Owner::Limiter if unnamed => return self.add_limits(input, notes),
-            Owner::Rule if unnamed && list(input).is_ok() => {
+    fn statement(&mut self, input: &'a str, block_kind: BlockKind, notes: &mut Notes<'a>) -> Parsed<'a, ()> {
+        let unnamed = !input.starts_with(char::is_alphabetic) || keyword("unlimited").parse(input).is_ok();
+        match block_kind {
+            BlockKind::Limiter if unnamed => return self.add_limits(input, notes),
+            BlockKind::Rule if unnamed && list(input).is_ok() => {
                 return expected(input, "a statement").help("put the word `limit` before it").stop();
             }
             _ => {}
         }
         let (rest, found) = name(input)?;
-        let Some(word) = among(owner.words(), found) else {
-            return owner.misplaced(found).stop();
+        let Some(word) = among(block_kind.words(), found) else {
+            return block_kind.misplaced(found).stop();
         };
-        let value = spaces(rest);
+        let value = skip_spaces(rest);
         if value.starts_with([':', '=']) {
             return Fault::new(&value[..1], format!("`{word}` takes no `{}`", &value[..1]))
                 .help("remove it")
                 .stop();
         }
         match word {
-            "when" => once(&mut self.when, word, input, condition(value, notes)?),
+            "when" => once(&mut self.when, word, input, condition(notes).parse(value)?),
             "per" => once(&mut self.per, word, input, key(value, notes)?),
             "count" => once(&mut self.count, "count when", input, count_when(value)?),
             "tier" => self.add_tier(value, notes),
             "store" => {
-                let (rest, store) = require(value, "the name of a store", name)?;
+                let (rest, store) = name.required("the name of a store").parse(value)?;
                 notes.needs.push((Need::Store, store));
                 once(&mut self.store, word, input, (rest, store))
             }
             "limit" => self.add_limits(value, notes),
-            "ban" => once(&mut self.ban, word, input, positive_duration(value, word)?),
+            "ban" => once(&mut self.ban, word, input, positive_duration(word).parse(value)?),
             "warn" => once(&mut self.warn, word, input, thresholds(value)?),
             "shadow" => once(&mut self.shadow, word, input, (rest, ())),
-            "lease" => once(&mut self.lease, word, input, positive_duration(value, word)?),
+            "lease" => once(&mut self.lease, word, input, positive_duration(word).parse(value)?),
             "breaker" => once(&mut self.breaker, word, input, breaker(value)?),
             "on" => once(&mut self.on_failure, "on failure", input, on_failure(value)?),
             "nodes" => once(&mut self.nodes, word, input, nodes(value)?),
-            _ => once(&mut self.timeout, word, input, positive_duration(value, word)?),
+            _ => once(&mut self.timeout, word, input, positive_duration(word).parse(value)?),
         }
     }
 
@@ -162,12 +159,13 @@ impl<'a> Body<'a> {
     }
 
     fn add_tier(&mut self, input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, ()> {
-        let (rest, tier) = require(input, "the name of a tier", name)?;
-        let Some(limits) = spaces(rest).strip_prefix(':') else {
-            let help = "in a rule, write `tier NAME: LIMITS`; `tier NAME when ..` goes outside any block";
-            return expected(rest, "`:`").help(help).stop();
-        };
-        let (rest, entries) = list_with_costs(spaces(limits), notes)?;
+        let help = "in a rule, write `tier NAME: LIMITS`; `tier NAME when ..` goes outside any block";
+        let (rest, (tier, _, entries)) = (
+            name.required("the name of a tier"),
+            spaced(char(':')).required_with_help("`:`", help),
+            |input| list_with_costs(input, notes),
+        )
+            .parse(input)?;
         self.tiers.push((tier, entries));
         Ok((rest, ()))
     }
@@ -175,10 +173,10 @@ impl<'a> Body<'a> {
 
 /// The keyword that `word` is, if it starts a statement inside a block.
 pub(super) fn statement_word(word: &str) -> Option<&'static str> {
-    among(Owner::Rule.words(), word).or_else(|| among(Owner::Store.words(), word))
+    among(BlockKind::Rule.words(), word).or_else(|| among(BlockKind::Store.words(), word))
 }
 
-fn list_with_costs<'a>(input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, Vec<Entry<'a>>> {
+fn list_with_costs<'a>(input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, Vec<ParsedLimit<'a>>> {
     let (rest, entries) = list(input)?;
     let attributes = entries.iter().flat_map(|entry| entry.attributes).flatten();
     notes.needs.extend(attributes.map(|name| (Need::Attribute, name)));
@@ -187,7 +185,7 @@ fn list_with_costs<'a>(input: &'a str, notes: &mut Notes<'a>) -> Parsed<'a, Vec<
 }
 
 fn once<'a, T>(
-    slot: &mut Slot<'a, T>,
+    slot: &mut Once<'a, T>,
     word: &str,
     input: &'a str,
     (rest, value): (&'a str, T),
@@ -206,46 +204,31 @@ fn once<'a, T>(
     Ok((rest, ()))
 }
 
+/// What follows `on`.
 fn on_failure(input: &str) -> Parsed<'_, OnFailure> {
-    let Some(rest) = keyword(input, "failure") else {
-        return expected(input, "`failure`")
-            .help("write `on failure` and then `local`, `allow` or `deny`")
-            .stop();
-    };
-    let (rest, mode) = require(spaces(rest), "`local`, `allow` or `deny`", name)?;
-    match meaning(MODES, mode) {
-        Some(mode) => Ok((rest, mode)),
-        None => Fault::unknown("mode", mode, spellings(MODES))
-            .or_help("the modes are `local`, `allow` and `deny`")
-            .stop(),
-    }
+    let help = "write `on failure` and then `local`, `allow` or `deny`";
+    let modes = [("local", OnFailure::Local), ("allow", OnFailure::Allow), ("deny", OnFailure::Deny)];
+    let mode = name
+        .required("`local`, `allow` or `deny`")
+        .try_map(|mode| choose(mode, &modes, "mode", "the modes are `local`, `allow` and `deny`"));
+    preceded(spaced(keyword("failure")).required_with_help("`failure`", help), mode).parse(input)
 }
 
-fn thresholds(mut input: &str) -> Parsed<'_, Vec<u8>> {
-    let mut percents = Vec::new();
-    loop {
-        let (rest, percent) = whole(input, "the threshold")?;
-        let Some(rest) = spaces(rest).strip_prefix('%') else {
-            return expected(rest, "`%`").help("write a share of the limit, as in `warn 80%`").stop();
-        };
-        match u8::try_from(percent.value) {
-            Ok(value) if percents.contains(&value) => {
-                return Fault::new(percent.at, "the threshold is given twice").stop();
+/// `80%, 100%`.
+fn thresholds(input: &str) -> Parsed<'_, Vec<u8>> {
+    let mut seen = [false; 101];
+    let sign = (spaces, char('%')).required_with_help("`%`", "write a share of the limit, as in `warn 80%`");
+    let threshold =
+        terminated(whole("the threshold"), sign).try_map(move |Spanned { at, value }| match value {
+            0 | 101.. => Err(Fault::new(at, "a threshold is from 1% to 100%")),
+            _ if std::mem::replace(&mut seen[value as usize], true) => {
+                Err(Fault::new(at, "the threshold is given twice"))
             }
-            Ok(value @ 1..=100) => percents.push(value),
-            _ => return Fault::new(percent.at, "a threshold is from 1% to 100%").stop(),
-        }
-        match spaces(rest).strip_prefix(',') {
-            Some(after) => input = spaces(after),
-            None => return Ok((rest, percents)),
-        }
-    }
+            _ => Ok(value as u8),
+        });
+    separated_list1(spaced(char(',')), threshold).parse(input)
 }
 
 fn nodes(input: &str) -> Parsed<'_, u64> {
-    let (rest, nodes) = whole(input, "the number of nodes")?;
-    if !(1..=MAX_COUNT).contains(&nodes.value) {
-        return Fault::new(nodes.at, "the number of nodes is from 1 to 10^15").stop();
-    }
-    Ok((rest, nodes.value))
+    whole_up_to("the number of nodes", MAX_COUNT, "10^15").parse(input)
 }
