@@ -4,16 +4,16 @@ use super::ratio::Ratio;
 use crate::time::{CENTURY, Micros};
 
 /// The mean moves half-way to a round's own when the round has this many calls.
-const INERTIA: u64 = 5;
-/// The beats over which the crest sinks back to the mean.
-const CREST_MEMORY: u64 = 9;
-/// The beats over which the floor follows a service that has become slower for good.
-const FLOOR_MEMORY: u64 = 600;
+const SMOOTHING_CALLS: u64 = 5;
+/// The ticks over which the recent peak sinks back to the mean.
+const PEAK_MEMORY: u64 = 9;
+/// The ticks over which the baseline follows a service that has become slower for good.
+const BASELINE_MEMORY: u64 = 600;
 /// The calls over which jitter is averaged.
 const JITTER_MEMORY: u64 = 64;
-/// Chance spreads the mean over about this many of its standard errors.
+/// Noise spreads the mean over about this many of its standard errors.
 const SPREAD: u64 = 3;
-/// Up to this much of the way from the floor to the target, there is no sign of a queue.
+/// Up to this much of the way from the baseline to the target, there is no sign of a queue.
 const CALM: Ratio = Ratio::per_mille(80);
 /// From this much of the way on, there is a queue and the count stops rising.
 const QUEUEING: Ratio = Ratio::per_mille(270);
@@ -22,11 +22,11 @@ const QUEUEING: Ratio = Ratio::per_mille(270);
 #[derive(Clone, Debug, Default)]
 pub(super) struct Latency {
     mean: Micros,
-    /// The highest mean of the last few beats.
-    crest: Micros,
+    /// The highest mean of the last few ticks.
+    recent_peak: Micros,
     /// The lowest mean of the last several minutes.
-    floor: Micros,
-    /// How far chance alone puts the crest above the floor.
+    baseline: Micros,
+    /// How far noise alone puts the recent peak above the baseline.
     noise: Micros,
     /// The mean difference between one call and the next, times [`JITTER_MEMORY`]. A queue delays both alike.
     jitter: Micros,
@@ -42,9 +42,10 @@ impl Latency {
         self.mean
     }
 
-    /// Whether calls take several times their usual time, and all alike. Calls that are merely uneven do not.
+    /// Whether latency is several times the baseline while jitter is low. That tells a queue from calls that
+    /// merely vary in length.
     pub fn is_queued(&self) -> bool {
-        self.mean / 4 > self.floor && self.mean / 8 > self.jitter / JITTER_MEMORY
+        self.mean / 4 > self.baseline && self.mean / 8 > self.jitter / JITTER_MEMORY
     }
 
     /// Adds a call. One straggler counts for no more than twice the target or the mean.
@@ -57,51 +58,52 @@ impl Latency {
         self.round_calls += 1;
     }
 
-    pub fn end_round(&mut self, elapsed: Micros, beat: Micros) {
+    pub fn end_round(&mut self, elapsed: Micros, tick: Micros) {
         let calls = core::mem::take(&mut self.round_calls);
         if let Some(mean) = core::mem::take(&mut self.round_total).checked_div(calls) {
-            self.mean = Ratio::share(calls, calls + INERTIA.min(self.seen)).between(self.mean, mean);
-            if self.seen < INERTIA {
-                self.floor = self.mean;
+            self.mean =
+                Ratio::share(calls, calls + SMOOTHING_CALLS.min(self.seen)).interpolate(self.mean, mean);
+            if self.seen < SMOOTHING_CALLS {
+                self.baseline = self.mean;
             }
             self.seen += calls;
-            self.noise = SPREAD * self.jitter / JITTER_MEMORY / (2 * INERTIA + calls).isqrt();
+            self.noise = SPREAD * self.jitter / JITTER_MEMORY / (2 * SMOOTHING_CALLS + calls).isqrt();
         }
-        let forgotten = |memory| Ratio::share(elapsed, memory * beat);
-        self.crest = forgotten(CREST_MEMORY).between(self.crest, self.mean).max(self.mean);
-        self.floor = forgotten(FLOOR_MEMORY).between(self.floor, self.mean).min(self.mean);
+        let forgotten = |memory| Ratio::share(elapsed, memory * tick);
+        self.recent_peak = forgotten(PEAK_MEMORY).interpolate(self.recent_peak, self.mean).max(self.mean);
+        self.baseline = forgotten(BASELINE_MEMORY).interpolate(self.baseline, self.mean).min(self.mean);
     }
 
     /// The latency up to which there is no sign of a queue.
     pub fn calm(&self, target: Micros) -> Micros {
-        CALM.between(self.unqueued(target), target)
+        CALM.interpolate(self.unqueued(target), target)
     }
 
     /// The latency from which there is a queue.
     pub fn queueing(&self, target: Micros) -> Micros {
-        QUEUEING.between(self.unqueued(target), target)
+        QUEUEING.interpolate(self.unqueued(target), target)
     }
 
     /// Whether the queue has gone and stayed away.
     pub fn is_calm(&self, target: Micros) -> bool {
-        self.crest <= self.calm(target)
+        self.recent_peak <= self.calm(target)
     }
 
     /// 0 with no sign of a queue, up to 1 with one.
-    pub fn crowding(&self, target: Micros) -> Ratio {
+    pub fn queue_signal(&self, target: Micros) -> Ratio {
         let calm = self.calm(target);
         Ratio::share(self.mean.saturating_sub(calm), self.queueing(target) - calm)
     }
 
-    /// 1 with no sign of a queue of late, down to 0 with one.
+    /// 1 with no sign of a queue recently, down to 0 with one.
     pub fn headroom(&self, target: Micros) -> Ratio {
         let queueing = self.queueing(target);
-        Ratio::share(queueing.saturating_sub(self.crest), queueing - self.calm(target))
+        Ratio::share(queueing.saturating_sub(self.recent_peak), queueing - self.calm(target))
     }
 
-    /// The most that the mean reads with no queue. Were noise taken for a queue, the count of a service with
+    /// The most that the mean reads with no queue. If noise were taken for a queue, the count of a service with
     /// few and uneven calls would never rise.
     fn unqueued(&self, target: Micros) -> Micros {
-        (self.floor + self.noise).min(self.floor.midpoint(target)).min(target)
+        (self.baseline + self.noise).min(self.baseline.midpoint(target)).min(target)
     }
 }

@@ -13,7 +13,7 @@ impl Ratio {
         Self(thousandths * 1_000)
     }
 
-    /// `part / whole`, and at most 1. Nothing of nothing is 0.
+    /// `part / whole`, and at most 1. `0 / 0` is 0.
     pub fn share(part: u64, whole: u64) -> Self {
         Self(scale(Self::ONE.0, part.min(whole), whole.max(1)))
     }
@@ -32,12 +32,12 @@ impl Ratio {
     }
 
     /// 1 less this.
-    pub fn rest(self) -> Self {
+    pub fn complement(self) -> Self {
         Self(Self::ONE.0 - self.0)
     }
 
     /// The point that lies this much of the way from `from` to `to`.
-    pub fn between(self, from: u64, to: u64) -> u64 {
+    pub fn interpolate(self, from: u64, to: u64) -> u64 {
         if to >= from { from + self.of(to - from) } else { from - self.of(from - to) }
     }
 }

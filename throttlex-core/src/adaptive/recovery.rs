@@ -1,4 +1,4 @@
-//! The way back after an outage.
+//! Raising the level again after an outage.
 
 use crate::time::Micros;
 
@@ -15,7 +15,8 @@ pub(super) struct Recovery {
     streak: u64,
     /// How many of them start a probe. It then goes on until the goal or the next cut.
     needed: u64,
-    /// When the first of them was admitted, or else the bad one. Earlier calls are no news.
+    /// When the first call of the streak was admitted, or with no streak the last bad call. Outcomes of calls
+    /// that were admitted earlier are ignored.
     since: Micros,
 }
 
@@ -30,25 +31,26 @@ impl Recovery {
     }
 
     /// Whether a call belongs to an outage that is over, as one does that hung until its timeout.
-    pub fn is_past(&self, admitted: Micros) -> bool {
+    pub fn is_stale(&self, admitted: Micros) -> bool {
         self.goal().is_some() && admitted < self.since
     }
 
     /// Says whether this outcome starts a probe.
     pub fn record(&mut self, admitted: Micros, bad: bool) -> bool {
-        let is_news = self.goal().is_none() && admitted >= self.since;
-        if is_news {
+        let is_recent = self.goal().is_none() && admitted >= self.since;
+        if is_recent {
             if bad || self.streak == 0 {
                 self.since = admitted;
             }
             self.streak = if bad { 0 } else { self.streak + 1 };
         }
-        is_news && self.goal().is_some()
+        is_recent && self.goal().is_some()
     }
 
-    /// Ends a probe that has met trouble at `level`. A short streak may have been luck in an outage that goes on.
-    /// After the longest, the service has come back smaller, and the goal moves half-way there.
-    pub fn set_back(&mut self, level: u64, now: Micros) {
+    /// Ends a probe that was cut at `level`. After a short streak the outage may simply not be over, so the next
+    /// probe needs a long one. After a long streak the service has less capacity than before, so the goal moves
+    /// half-way to `level`.
+    pub fn on_cut(&mut self, level: u64, now: Micros) {
         if self.goal().is_some() {
             if self.needed == LONGEST_STREAK {
                 self.goal = self.goal.midpoint(level).min(self.goal);

@@ -20,7 +20,7 @@ use crate::time::{CENTURY, Micros};
 
 const VERSION: u8 = 1;
 /// The version and the stamp.
-const HEAD: usize = 9;
+const HEADER_BYTES: usize = 9;
 /// In the order of their stored numbers.
 const ALGORITHMS: [Algorithm; 5] =
     [Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket, Algorithm::Leaky, Algorithm::Concurrent];
@@ -92,9 +92,9 @@ pub(super) fn key(scope: &Scope, key: &KeyBytes) -> String {
     text
 }
 
-/// The stamp makes each value differ from those before it, even where the state has come full circle.
+/// The stamp makes each value differ from those before it, even where the state is the same again (the ABA problem).
 pub(super) fn write(record: &Record, stamp: u64) -> Vec<u8> {
-    let mut out = Writer(Vec::with_capacity(64));
+    let mut out = Encoder(Vec::with_capacity(64));
     out.0.push(VERSION);
     out.0.extend(stamp.to_le_bytes());
     out.put([record.tallies.len() as u64]);
@@ -108,7 +108,7 @@ pub(super) fn write(record: &Record, stamp: u64) -> Vec<u8> {
 
 /// Whether two values differ in nothing but their stamps.
 pub(super) fn same_state(one: &[u8], other: &[u8]) -> bool {
-    one.first() == other.first() && one.get(HEAD..) == other.get(HEAD..)
+    one.first() == other.first() && one.get(HEADER_BYTES..) == other.get(HEADER_BYTES..)
 }
 
 /// Checks every bound that the state machines rely on, and allocates no more than the bytes account for.
@@ -116,17 +116,17 @@ pub(super) fn read(bytes: &[u8]) -> Result<Record, FormatError> {
     if let Some(&version) = bytes.first().filter(|version| **version != VERSION) {
         return Err(FormatError::Version(version));
     }
-    let mut reader = Reader(bytes.get(HEAD..).ok_or(FormatError::Short)?);
-    let mut record = Record { tallies: reader.list(Reader::tally)?.into_iter().collect(), bans: None };
+    let mut reader = Decoder(bytes.get(HEADER_BYTES..).ok_or(FormatError::Short)?);
+    let mut record = Record { tallies: reader.list(Decoder::tally)?.into_iter().collect(), bans: None };
     if reader.number("ban flag", 1)? == 1 {
         record.bans = Some(Box::new(Bans { earned: reader.ban()?, blocked: reader.ban()? }));
     }
     if reader.0.is_empty() { Ok(record) } else { Err(FormatError::Long) }
 }
 
-struct Writer(Vec<u8>);
+struct Encoder(Vec<u8>);
 
-impl Writer {
+impl Encoder {
     fn tally(&mut self, Tally { quota, cost_name, epoch, usage }: &Tally) {
         let algorithm = ALGORITHMS.iter().take_while(|other| **other != quota.algorithm()).count() as u64;
         let algorithm =
@@ -175,9 +175,9 @@ impl Writer {
     }
 }
 
-struct Reader<'a>(&'a [u8]);
+struct Decoder<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> Decoder<'a> {
     fn tally(&mut self) -> Result<Tally, FormatError> {
         let kind = self.number("algorithm", 2 * NAMED - 1)?;
         let has_calendar = kind % NAMED == CALENDAR;

@@ -6,8 +6,8 @@
 
 mod backend;
 mod format;
-mod lane;
 mod store;
+mod worker;
 
 pub use backend::{Backend, BackendError};
 pub use format::{FormatError, split_key};

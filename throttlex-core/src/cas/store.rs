@@ -1,4 +1,4 @@
-//! [`CasStore`]: puts each call in its key's lane.
+//! [`CasStore`]: puts each call in its key's queue.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 
 use super::backend::{Backend, store_error};
 use super::format;
-use super::lane::{Answer, Call, Lanes, Work};
+use super::worker::{CasCall, CasReply, KeyQueues, Operation};
 use crate::amendment::Amendment;
 use crate::clock::{AnyClock, Clock, SystemClock};
 use crate::key_bytes::KeyBytes;
@@ -41,7 +41,7 @@ use crate::time::{MILLISECOND, Micros, micros};
 #[must_use]
 pub struct CasStore {
     pub(super) backend: Arc<dyn Backend>,
-    pub(super) lanes: Arc<Lanes>,
+    pub(super) key_queues: Arc<KeyQueues>,
     pub(super) silence: Arc<Silence>,
     pub(super) clock: AnyClock,
     pub(super) attempts: u32,
@@ -55,7 +55,7 @@ impl CasStore {
     pub fn new(backend: impl Backend) -> Self {
         Self {
             backend: Arc::new(backend),
-            lanes: Arc::default(),
+            key_queues: Arc::default(),
             silence: Arc::default(),
             clock: AnyClock::default(),
             attempts: 64,
@@ -101,13 +101,16 @@ impl CasStore {
         &self,
         scope: Scope,
         key: KeyBytes,
-        work: Work,
+        operation: Operation,
         timeout: Duration,
-    ) -> Result<Answer, StoreError> {
+    ) -> Result<CasReply, StoreError> {
         let (timeout, (reply, answer)) = (micros(timeout), oneshot::channel());
-        let limit = self.queue_limit.saturating_mul(if matches!(work, Work::Amend(_)) { 2 } else { 1 });
-        if let Some(lane) = self.lanes.join(self, (scope, key), Call { work, timeout, reply }, limit)? {
-            self.spawn(Box::pin(lane.run()));
+        let limit =
+            self.queue_limit.saturating_mul(if matches!(operation, Operation::Amend(_)) { 2 } else { 1 });
+        if let Some(worker) =
+            self.key_queues.join(self, (scope, key), CasCall { operation, timeout, reply }, limit)?
+        {
+            self.spawn(Box::pin(worker.run()));
         }
         // I/O takes real time, whatever clock the store decides by.
         let answer = self.silence.time(&SystemClock, timeout, u64::MAX, answer).await?;
@@ -132,23 +135,24 @@ impl Store for CasStore {
         match &charges.parts[..] {
             [] => Ok(Verdict::new()),
             [part] => {
-                let work = Work::Decide(charges.mode, part.clone());
-                Ok(self.call(part.scope, part.key, work, charges.timeout).await?.verdict)
+                let operation = Operation::Decide(charges.mode, part.clone());
+                Ok(self.call(part.scope, part.key, operation, charges.timeout).await?.verdict)
             }
             _ => Err(StoreError::failed("parts that are not in one group were sent in one call")),
         }
     }
 
     async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
-        let work = Work::Amend(amendment.action.clone());
-        Ok(self.call(amendment.scope, amendment.key, work, amendment.timeout).await?.receipts)
+        let operation = Operation::Amend(amendment.action.clone());
+        Ok(self.call(amendment.scope, amendment.key, operation, amendment.timeout).await?.receipts)
     }
 
     fn place(&self, _: &Scope, _: &KeyBytes) -> Place {
         Place { group: None, node: 0 }
     }
 
-    /// A limiter would take a run of lost swaps for silence, and contention would be a way round the limit.
+    /// The store times its own calls. A limiter would take a run of lost swaps for a timeout and fail over, and
+    /// contention would then be a way round the limit.
     fn keeps_time(&self) -> bool {
         true
     }
@@ -166,7 +170,7 @@ impl Store for CasStore {
                 keys: names.iter().filter_map(|name| format::read_key(name.strip_prefix(&prefix)?)).collect(),
                 next: names.pop(),
             });
-            // A caller that has gone needs no answer.
+            // The send fails only if the caller has gone.
             let _ = reply.send(page);
         }));
         answer.await.map_err(task_ended)?.map_err(store_error)

@@ -48,12 +48,12 @@ pub enum Fault {
 /// ```
 pub struct Faulty<S> {
     inner: Arc<S>,
-    plan: Arc<Mutex<Plan>>,
+    schedule: Arc<Mutex<FaultSchedule>>,
     clock: AnyClock,
 }
 
 #[derive(Default)]
-struct Plan {
+struct FaultSchedule {
     calls: u64,
     next: VecDeque<Fault>,
     rule: Option<Box<dyn FnMut(u64) -> Option<Fault> + Send>>,
@@ -62,7 +62,7 @@ struct Plan {
 impl<S> Faulty<S> {
     /// Passes every call on to `inner` until told otherwise.
     pub fn new(inner: S) -> Self {
-        Self { inner: Arc::new(inner), plan: Arc::default(), clock: AnyClock::default() }
+        Self { inner: Arc::new(inner), schedule: Arc::default(), clock: AnyClock::default() }
     }
 
     /// Times delays by `clock`. The default is the system clock.
@@ -71,36 +71,36 @@ impl<S> Faulty<S> {
         Self { clock: AnyClock::new(clock), ..self }
     }
 
-    /// Spoils one call: the next, after those that earlier uses of this method spoil.
+    /// Injects `fault` into the next call. Repeated uses queue up, one for each call.
     pub fn once(&self, fault: Fault) {
-        self.plan.lock().next.push_back(fault);
+        self.schedule.lock().next.push_back(fault);
     }
 
-    /// Spoils every call from now on.
+    /// Injects `fault` into every call from now on.
     pub fn always(&self, fault: Fault) {
         self.when(move |_| Some(fault));
     }
 
-    /// Asks `rule` about every call from now on that [`once`](Self::once) does not spoil, in place of any
+    /// Asks `rule` about every call from now on that [`once`](Self::once) has no fault for, in place of any
     /// earlier rule. It gets the call's number, which counts from 1. It runs under this wrapper's lock, so it
     /// must not use the wrapper.
     pub fn when(&self, rule: impl FnMut(u64) -> Option<Fault> + Send + 'static) {
-        self.plan.lock().rule = Some(Box::new(rule));
+        self.schedule.lock().rule = Some(Box::new(rule));
     }
 
-    /// Spoils no more calls. Those that hang stay so.
+    /// Injects no more faults. Calls that already hang go on hanging.
     pub fn heal(&self) {
-        let mut plan = self.plan.lock();
-        *plan = Plan { calls: plan.calls, ..Plan::default() };
+        let mut schedule = self.schedule.lock();
+        *schedule = FaultSchedule { calls: schedule.calls, ..FaultSchedule::default() };
     }
 
-    /// How many calls it has had, spoilt or not.
+    /// How many calls it has had, with a fault or without.
     pub fn calls(&self) -> u64 {
-        self.plan.lock().calls
+        self.schedule.lock().calls
     }
 
-    async fn spoil<T, E: From<StoreError>>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
-        let fault = self.plan.lock().draw();
+    async fn inject<T, E: From<StoreError>>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        let fault = self.schedule.lock().next_fault();
         let sleep = |length| self.clock.sleep_until(self.clock.now() + micros(length));
         match fault {
             None => call.await,
@@ -122,8 +122,8 @@ impl<S> Faulty<S> {
     }
 }
 
-impl Plan {
-    fn draw(&mut self) -> Option<Fault> {
+impl FaultSchedule {
+    fn next_fault(&mut self) -> Option<Fault> {
         self.calls += 1;
         self.next.pop_front().or_else(|| self.rule.as_mut()?(self.calls))
     }
@@ -132,11 +132,11 @@ impl Plan {
 #[async_trait]
 impl<S: Store> Store for Faulty<S> {
     async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
-        self.spoil(self.inner.decide(charges)).await
+        self.inject(self.inner.decide(charges)).await
     }
 
     async fn amend(&self, amendment: &Amendment) -> Result<Few<Receipt>, StoreError> {
-        self.spoil(self.inner.amend(amendment)).await
+        self.inject(self.inner.amend(amendment)).await
     }
 
     fn place(&self, scope: &Scope, key: &KeyBytes) -> Place {
@@ -148,14 +148,14 @@ impl<S: Store> Store for Faulty<S> {
     }
 
     async fn list(&self, scope: &Scope, cursor: Option<&str>) -> Result<Page, StoreError> {
-        self.spoil(self.inner.list(scope, cursor)).await
+        self.inject(self.inner.list(scope, cursor)).await
     }
 }
 
 #[async_trait]
 impl<B: Backend> Backend for Faulty<B> {
     async fn load(&self, key: &str) -> Result<Option<Vec<u8>>, BackendError> {
-        self.spoil(self.inner.load(key)).await
+        self.inject(self.inner.load(key)).await
     }
 
     async fn swap(
@@ -165,17 +165,17 @@ impl<B: Backend> Backend for Faulty<B> {
         new: &[u8],
         ttl: Duration,
     ) -> Result<bool, BackendError> {
-        self.spoil(self.inner.swap(key, old, new, ttl)).await
+        self.inject(self.inner.swap(key, old, new, ttl)).await
     }
 
     async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>, BackendError> {
-        self.spoil(self.inner.list(prefix, after)).await
+        self.inject(self.inner.list(prefix, after)).await
     }
 }
 
 impl<S> Clone for Faulty<S> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), plan: self.plan.clone(), clock: self.clock.clone() }
+        Self { inner: self.inner.clone(), schedule: self.schedule.clone(), clock: self.clock.clone() }
     }
 }
 

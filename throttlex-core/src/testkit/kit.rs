@@ -6,11 +6,11 @@ use std::time::Duration;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
+use super::harness::Harness;
 use super::player::play;
 use super::property::Property;
 use super::report::Failure;
 use super::shrink::shrink;
-use super::stage::Stage;
 use super::strategy;
 use super::timeline::Timeline;
 use super::wording;
@@ -99,14 +99,14 @@ impl Kit {
         self,
         open: impl FnMut(ManualClock) -> F,
     ) -> Result<(), Failure> {
-        let stage = Stage::open(open, self.timeout).await;
+        let harness = Harness::open(open, self.timeout).await;
         for &property in &self.properties {
             for case in 0..self.cases_of(property) {
-                let played = test(&stage, self.generate(property, case)).await;
+                let played = test(&harness, self.generate(property, case)).await;
                 played.map_err(|failure| Failure { origin: Some((property, self.seed)), ..failure })?;
             }
         }
-        if self.properties.contains(&Property::Races) && !stage.is_shared() && !stage.is_in_process() {
+        if self.properties.contains(&Property::Races) && !harness.is_shared() && !harness.is_in_process() {
             // Not `eprintln!`, whose output the harness hides when a test passes.
             let _ = writeln!(io::stderr(), "{}", wording::UNSHARED);
         }
@@ -120,7 +120,7 @@ impl Kit {
         timeline: Timeline,
         open: impl FnMut(ManualClock) -> F,
     ) -> Result<(), Failure> {
-        test(&Stage::open(open, self.timeout).await, timeline).await
+        test(&Harness::open(open, self.timeout).await, timeline).await
     }
 
     fn cases_of(&self, property: Property) -> u32 {
@@ -148,10 +148,10 @@ impl Default for Kit {
     }
 }
 
-async fn test(stage: &Stage, timeline: Timeline) -> Result<(), Failure> {
-    let Err(mismatch) = play(stage, &timeline).await else { return Ok(()) };
-    let (timeline, mismatch) = shrink(stage, timeline, mismatch).await;
-    let hint = if stage.ignores_clock().await { wording::OTHER_CLOCK } else { "" };
+async fn test(harness: &Harness, timeline: Timeline) -> Result<(), Failure> {
+    let Err(mismatch) = play(harness, &timeline).await else { return Ok(()) };
+    let (timeline, mismatch) = shrink(harness, timeline, mismatch).await;
+    let hint = if harness.ignores_clock().await { wording::OTHER_CLOCK } else { "" };
     Err(Failure { origin: None, finding: mismatch.finding + hint, timeline, rows: mismatch.rows })
 }
 

@@ -17,7 +17,7 @@ const TIMELINES: u64 = 200;
 const LONGEST: u64 = 60;
 
 /// The law that was broken, and how.
-type Lawful = Result<(), String>;
+type LawResult = Result<(), String>;
 
 /// Holds a plug-in algorithm to its laws, on generated timelines under a limit of `count` in each `period`.
 /// `unused` is the state of a key that has used nothing, with the arguments to test.
@@ -48,8 +48,16 @@ pub fn check_algorithm<M: Meter + Persist>(unused: M, count: u64, period: Durati
         let mut random = fastrand::Rng::with_seed(seed.wrapping_mul(TIMELINES).wrapping_add(case));
         let start = random.u64(11_000 * DAY..20_000 * DAY);
         let (state, charges, calls) = (unused.clone(), Vec::new(), String::new());
-        let mut run =
-            Run { unused: &unused, state, quota: quotas[0], start, now: start, expires: 0, charges, calls };
+        let mut run = LawCheck {
+            unused: &unused,
+            state,
+            quota: quotas[0],
+            start,
+            now: start,
+            expires: 0,
+            charges,
+            calls,
+        };
         let play = || (0..=case * LONGEST / TIMELINES).try_for_each(|_| run.step(&mut random, &quotas));
         if let Err(law) =
             catch_unwind(AssertUnwindSafe(play)).unwrap_or_else(|_| Err("it must not panic.".into()))
@@ -63,7 +71,7 @@ pub fn check_algorithm<M: Meter + Persist>(unused: M, count: u64, period: Durati
     }
 }
 
-struct Run<'a, M> {
+struct LawCheck<'a, M> {
     unused: &'a M,
     state: M,
     quota: Quota,
@@ -76,8 +84,8 @@ struct Run<'a, M> {
     calls: String,
 }
 
-impl<M: Meter + Persist> Run<'_, M> {
-    fn step(&mut self, random: &mut fastrand::Rng, quotas: &[Quota; 3]) -> Lawful {
+impl<M: Meter + Persist> LawCheck<'_, M> {
+    fn step(&mut self, random: &mut fastrand::Rng, quotas: &[Quota; 3]) -> LawResult {
         let (period, left) = (self.quota.period(), self.expires.saturating_sub(self.now));
         let gaps = [0, 0, 0, 1, period / 8, period / 8, period, left / 2];
         let gap = gaps[random.usize(..gaps.len())];
@@ -115,7 +123,7 @@ impl<M: Meter + Persist> Run<'_, M> {
         self.expired_is_none()
     }
 
-    fn check(&mut self, cost: u64) -> Lawful {
+    fn check(&mut self, cost: u64) -> LawResult {
         self.note(format!("check {cost}"));
         let (bytes, fit) = (self.state.to_bytes(), self.fit(self.now, cost));
         self.state.standing(&self.quota, self.now);
@@ -139,7 +147,7 @@ impl<M: Meter + Persist> Run<'_, M> {
         }
     }
 
-    fn add(&mut self, cost: u64) -> Lawful {
+    fn add(&mut self, cost: u64) -> LawResult {
         let (quota, now) = (self.quota, self.now);
         let before = self.state.standing(&quota, now).remaining;
         self.state.add(&quota, now, cost);
@@ -164,7 +172,7 @@ impl<M: Meter + Persist> Run<'_, M> {
         }
     }
 
-    fn remaining_is_exact(&self) -> Lawful {
+    fn remaining_is_exact(&self) -> LawResult {
         let (count, remaining) = (self.quota.count(), self.state.standing(&self.quota, self.now).remaining);
         let fits = |cost| cost <= count && self.fit(self.now, cost) == Fit::Now;
         if (remaining == 0 || fits(remaining)) && !fits(remaining.saturating_add(1)) {
@@ -173,7 +181,7 @@ impl<M: Meter + Persist> Run<'_, M> {
         Err(format!("`remaining` is exact. It is {remaining}, which is not the largest cost that fits."))
     }
 
-    fn survives_its_bytes(&self) -> Lawful {
+    fn survives_its_bytes(&self) -> LawResult {
         let Some(restored) = self.unused.restore(M::VERSION, &self.state.to_bytes()) else {
             return Err("state survives its bytes. `restore` refused what `to_bytes` gave.".into());
         };
@@ -182,14 +190,14 @@ impl<M: Meter + Persist> Run<'_, M> {
         compared.map_err(|difference| format!("state survives its bytes. {difference} once restored."))
     }
 
-    fn expired_is_none(&self) -> Lawful {
+    fn expired_is_none(&self) -> LawResult {
         let times = [self.expires, self.expires + self.quota.period() / 2];
         let compared = times.into_iter().try_for_each(|time| self.compare(self.unused, time));
         compared.map_err(|difference| format!("expired state is the same as none. {difference} with none."))
     }
 
     /// Whether `other` gives the state's answers at `time`, before and after a charge.
-    fn compare(&self, other: &M, time: Micros) -> Lawful {
+    fn compare(&self, other: &M, time: Micros) -> LawResult {
         let answers = |state: &M| -> [(Standing, Fit); 2] {
             let mut charged = state.clone();
             charged.add(&self.quota, time, 1);

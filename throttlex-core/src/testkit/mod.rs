@@ -13,10 +13,11 @@
 //! [`store_tests!`] does the same with one named test for each [`Property`], and [`Kit`] has the settings.
 //! For tests of your own there are the kit's [strategies](strategy), and [`Faulty`].
 
-mod account;
 mod faulty;
+mod harness;
 mod kit;
 mod laws;
+mod limit_model;
 mod macros;
 mod model;
 mod player;
@@ -24,7 +25,6 @@ mod property;
 mod quotas;
 mod report;
 mod shrink;
-mod stage;
 pub mod strategy;
 mod timeline;
 mod wording;

@@ -1,10 +1,10 @@
 //! What a store should answer. The model shares no code with the algorithms that it checks.
 //!
-//! Where the contract leaves a result *open*, so that correct stores may differ, the model takes any answer
+//! Where the contract leaves a result unspecified, so that correct stores may differ, the model takes any answer
 //! in the range allowed, or tells the player to leave the step out.
 
-use super::account::Memory::{Longest, Shortest};
-use super::account::{Account, TOLERATED_STEP};
+use super::limit_model::Retention::{Longest, Shortest};
+use super::limit_model::{LimitModel, TOLERATED_STEP};
 use crate::algorithm::{Fit, Standing};
 use crate::amendment::Action;
 use crate::key_bytes::KeyBytes;
@@ -16,21 +16,21 @@ use crate::time::Micros;
 
 #[derive(Clone, Default)]
 pub(super) struct Model {
-    ledgers: Vec<Ledger>,
+    key_models: Vec<KeyModel>,
 }
 
 /// Everything about one key under one rule.
 #[derive(Clone)]
-struct Ledger {
+struct KeyModel {
     scope: Scope,
     key: KeyBytes,
-    accounts: Vec<Account>,
-    ban: Option<Refusal>,
-    block: Option<Refusal>,
+    limits: Vec<LimitModel>,
+    ban: Option<ModelBan>,
+    block: Option<ModelBan>,
 }
 
 #[derive(Clone, Copy)]
-struct Refusal {
+struct ModelBan {
     from: Micros,
     length: Micros,
 }
@@ -41,10 +41,10 @@ impl Model {
     pub(super) fn decide(&mut self, mode: Mode, parts: &[Part], now: Micros, claims: &[Ruling]) -> Verdict {
         if mode == Mode::Peek {
             let unbanning: Vec<_> = parts.iter().map(|part| Part { ban: None, ..part.clone() }).collect();
-            let asked = |ledger: &&Ledger| {
-                parts.iter().any(|part| (part.scope, part.key) == (ledger.scope, ledger.key))
+            let asked = |key_model: &&KeyModel| {
+                parts.iter().any(|part| (part.scope, part.key) == (key_model.scope, key_model.key))
             };
-            let mut copy = Self { ledgers: self.ledgers.iter().filter(asked).cloned().collect() };
+            let mut copy = Self { key_models: self.key_models.iter().filter(asked).cloned().collect() };
             return copy.decide(Mode::Check, &unbanning, now, claims);
         }
         let claim = |part: usize, charge: usize| {
@@ -52,31 +52,31 @@ impl Model {
         };
         let mut verdict = Verdict::new();
         for (p, part) in parts.iter().enumerate() {
-            let ledger = self.ledger(part.scope, part.key);
-            let banned_for = ledger.refused_for(now);
+            let key_model = self.key_model(part.scope, part.key);
+            let banned_for = key_model.refused_for(now);
             let outcomes = part.charges.iter().enumerate().map(|(c, charge)| {
-                let account = ledger.account(&charge.quota, charge.cost_name);
-                account.show(&charge.quota, now);
-                Outcome { fit: fit(account, charge, now, claim(p, c).fit), ..Outcome::default() }
+                let limit = key_model.limit(&charge.quota, charge.cost_name);
+                limit.apply_quota(&charge.quota, now);
+                Outcome { fit: fit(limit, charge, now, claim(p, c).fit), ..Outcome::default() }
             });
             verdict.push(Ruling { banned_for, outcomes: outcomes.collect() });
         }
         let admitted = mode != Mode::Denied && verdict.iter().all(Ruling::admits);
         for (p, (part, ruling)) in parts.iter().zip(&mut verdict).enumerate() {
-            let ledger = self.ledger(part.scope, part.key);
+            let key_model = self.key_model(part.scope, part.key);
             for (c, (charge, outcome)) in part.charges.iter().zip(&mut ruling.outcomes).enumerate() {
-                let account = ledger.account(&charge.quota, charge.cost_name);
+                let limit = key_model.limit(&charge.quota, charge.cost_name);
                 if admitted {
-                    outcome.taken = take(account, charge, mode, now, claim(p, c).taken);
+                    outcome.taken = take(limit, charge, mode, now, claim(p, c).taken);
                 }
-                outcome.standing = standing(account, &charge.quota, now, claim(p, c).standing);
+                outcome.standing = standing(limit, &charge.quota, now, claim(p, c).standing);
             }
             let limited = ruling.outcomes.iter().any(|outcome| matches!(outcome.fit, Fit::After(_)));
             if let Some(length) = part.ban.filter(|_| limited && ruling.banned_for == 0) {
-                ledger.ban = Some(Refusal { from: now, length });
+                key_model.ban = Some(ModelBan { from: now, length });
                 ruling.banned_for = length;
             }
-            ledger.accounts.retain(|account| !account.is_empty());
+            key_model.limits.retain(|limit| !limit.is_empty());
         }
         verdict
     }
@@ -90,73 +90,76 @@ impl Model {
         charged_by: Ticket,
         now: Micros,
     ) {
-        let ledger = self.ledger(scope, key);
+        let key_model = self.key_model(scope, key);
         if let Action::GiveBack(refunds) | Action::Undo { refunds, .. } = action {
             for refund in refunds {
-                ledger.account(&refund.quota, refund.cost_name).give_back(charged_by, refund.amount, now);
+                key_model.limit(&refund.quota, refund.cost_name).give_back(charged_by, refund.amount, now);
             }
         }
         match action {
             Action::Add { ticket, charges } => {
                 for charge in charges {
-                    let account = ledger.account(&charge.quota, charge.cost_name);
-                    account.show(&charge.quota, now);
-                    account.charge(&charge.quota, charge.cost, now, Some(*ticket), None);
+                    let limit = key_model.limit(&charge.quota, charge.cost_name);
+                    limit.apply_quota(&charge.quota, now);
+                    limit.charge(&charge.quota, charge.cost, now, Some(*ticket), None);
                 }
             }
             Action::GiveBack(_) => {}
             Action::Undo { ticket, .. } => {
-                ledger.slots().for_each(|slots| slots.release(*ticket));
-                ledger.ban = None;
+                key_model.slots().for_each(|slots| slots.release(*ticket));
+                key_model.ban = None;
             }
-            Action::Release(ticket) => ledger.slots().for_each(|slots| slots.release(*ticket)),
-            Action::Renew { ticket, ttl } => ledger.slots().for_each(|slots| slots.renew(*ticket, *ttl, now)),
+            Action::Release(ticket) => key_model.slots().for_each(|slots| slots.release(*ticket)),
+            Action::Renew { ticket, ttl } => {
+                key_model.slots().for_each(|slots| slots.renew(*ticket, *ttl, now))
+            }
             Action::Block(length) => {
-                ledger.refused_for(now);
-                if ledger.block.is_none_or(|block| block.end() < now + length) {
-                    ledger.block = Some(Refusal { from: now, length: *length });
+                key_model.refused_for(now);
+                if key_model.block.is_none_or(|block| block.end() < now + length) {
+                    key_model.block = Some(ModelBan { from: now, length: *length });
                 }
             }
-            Action::Unblock => (ledger.ban, ledger.block) = (None, None),
-            Action::Reset => (ledger.ban, ledger.block, ledger.accounts) = (None, None, Vec::new()),
+            Action::Unblock => (key_model.ban, key_model.block) = (None, None),
+            Action::Reset => (key_model.ban, key_model.block, key_model.limits) = (None, None, Vec::new()),
         }
-        ledger.accounts.retain(|account| !account.is_empty());
+        key_model.limits.retain(|limit| !limit.is_empty());
     }
 
-    /// Whether the contract leaves open what the action does, as it does where debt stops growing.
-    pub(super) fn is_open(&self, scope: Scope, key: KeyBytes, action: &Action, now: Micros) -> bool {
-        let ledger = self.ledgers.iter().filter(|ledger| (ledger.scope, ledger.key) == (scope, key));
-        ledger.flat_map(|ledger| &ledger.accounts).any(|account| match action {
+    /// Whether the contract leaves unspecified what the action does, as it does where debt stops growing.
+    pub(super) fn is_unspecified(&self, scope: Scope, key: KeyBytes, action: &Action, now: Micros) -> bool {
+        let key_model =
+            self.key_models.iter().filter(|key_model| (key_model.scope, key_model.key) == (scope, key));
+        key_model.flat_map(|key_model| &key_model.limits).any(|limit| match action {
             Action::Add { charges, .. } => charges.iter().any(|charge| {
-                account.is_for(&charge.quota, charge.cost_name) && account.is_open_to_debt(charge.cost, now)
+                limit.is_for(&charge.quota, charge.cost_name) && limit.debt_is_unspecified(charge.cost, now)
             }),
-            Action::GiveBack(_) | Action::Undo { .. } => account.capped,
+            Action::GiveBack(_) | Action::Undo { .. } => limit.capped,
             _ => false,
         })
     }
 
     /// Whether stores may differ in how much the last refund has given back.
     pub(super) fn has_leeway(&self) -> bool {
-        self.ledgers.iter().flat_map(|ledger| &ledger.accounts).any(|account| account.leeway > 0)
+        self.key_models.iter().flat_map(|key_model| &key_model.limits).any(|limit| limit.leeway > 0)
     }
 
     /// The keys on which stores may differ if the clock goes back from `now`.
-    pub(super) fn open_to_the_past(&self, now: Micros) -> Vec<(Scope, KeyBytes)> {
-        let open = self.ledgers.iter().filter(|ledger| {
+    pub(super) fn unspecified_after_step_back(&self, now: Micros) -> Vec<(Scope, KeyBytes)> {
+        let open = self.key_models.iter().filter(|key_model| {
             // A store that only hides what has expired finds nothing to clear, and then shows it again.
-            (ledger.accounts.is_empty() && ledger.refusal_ends().next().is_none())
-                || ledger.refusal_ends().any(|end| end <= now)
-                || ledger.accounts.iter().any(|account| account.is_open_to_the_past(now))
+            (key_model.limits.is_empty() && key_model.refusal_ends().next().is_none())
+                || key_model.refusal_ends().any(|end| end <= now)
+                || key_model.limits.iter().any(|limit| limit.step_back_is_unspecified(now))
         });
-        open.map(|ledger| (ledger.scope, ledger.key)).collect()
+        open.map(|key_model| (key_model.scope, key_model.key)).collect()
     }
 
     /// The moments after `now` at which something runs out, in order.
     pub(super) fn ends(&self, now: Micros) -> Vec<Micros> {
         let mut ends = Vec::new();
-        for ledger in &self.ledgers {
-            ends.extend(ledger.refusal_ends().filter(|end| *end > now));
-            ends.extend(ledger.accounts.iter().flat_map(|account| account.ends(now)));
+        for key_model in &self.key_models {
+            ends.extend(key_model.refusal_ends().filter(|end| *end > now));
+            ends.extend(key_model.limits.iter().flat_map(|limit| limit.ends(now)));
         }
         ends.sort_unstable();
         ends.dedup();
@@ -165,22 +168,22 @@ impl Model {
 
     /// Every key that it has heard of.
     pub(super) fn keys(&self) -> Vec<(Scope, KeyBytes)> {
-        self.ledgers.iter().map(|ledger| (ledger.scope, ledger.key)).collect()
+        self.key_models.iter().map(|key_model| (key_model.scope, key_model.key)).collect()
     }
 
-    fn ledger(&mut self, scope: Scope, key: KeyBytes) -> &mut Ledger {
-        let new = Ledger { scope, key, accounts: Vec::new(), ban: None, block: None };
-        find_or_push(&mut self.ledgers, |ledger| (ledger.scope, ledger.key) == (scope, key), new)
+    fn key_model(&mut self, scope: Scope, key: KeyBytes) -> &mut KeyModel {
+        let new = KeyModel { scope, key, limits: Vec::new(), ban: None, block: None };
+        find_or_push(&mut self.key_models, |key_model| (key_model.scope, key_model.key) == (scope, key), new)
     }
 }
 
-impl Ledger {
-    fn account(&mut self, quota: &Quota, name: Option<Name>) -> &mut Account {
-        find_or_push(&mut self.accounts, |account| account.is_for(quota, name), Account::new(quota, name))
+impl KeyModel {
+    fn limit(&mut self, quota: &Quota, name: Option<Name>) -> &mut LimitModel {
+        find_or_push(&mut self.limits, |limit| limit.is_for(quota, name), LimitModel::new(quota, name))
     }
 
-    fn slots(&mut self) -> impl Iterator<Item = &mut Account> {
-        self.accounts.iter_mut().filter(|account| account.algorithm == Algorithm::Concurrent)
+    fn slots(&mut self) -> impl Iterator<Item = &mut LimitModel> {
+        self.limits.iter_mut().filter(|limit| limit.algorithm == Algorithm::Concurrent)
     }
 
     fn refused_for(&mut self, now: Micros) -> Micros {
@@ -193,47 +196,47 @@ impl Ledger {
     }
 
     fn refusal_ends(&self) -> impl Iterator<Item = Micros> {
-        self.ban.into_iter().chain(self.block).map(Refusal::end)
+        self.ban.into_iter().chain(self.block).map(ModelBan::end)
     }
 }
 
-impl Refusal {
+impl ModelBan {
     fn end(self) -> Micros {
         self.from + self.length
     }
 }
 
-fn fit(account: &Account, charge: &Charge, now: Micros, claim: Fit) -> Fit {
+fn fit(limit: &LimitModel, charge: &Charge, now: Micros, claim: Fit) -> Fit {
     if charge.cost > charge.quota.capacity() {
         return Fit::Never;
     }
-    let waits = [Shortest, Longest].map(|memory| account.wait(&charge.quota, charge.cost, now, memory));
+    let waits = [Shortest, Longest].map(|retention| limit.wait(&charge.quota, charge.cost, now, retention));
     match either(waits, if let Fit::After(wait) = claim { wait } else { 0 }) {
         0 => Fit::Now,
-        _ if account.algorithm == Algorithm::Concurrent => Fit::Busy,
+        _ if limit.algorithm == Algorithm::Concurrent => Fit::Busy,
         wait => Fit::After(wait),
     }
 }
 
-fn take(account: &mut Account, charge: &Charge, mode: Mode, now: Micros, claim: u64) -> u64 {
+fn take(limit: &mut LimitModel, charge: &Charge, mode: Mode, now: Micros, claim: u64) -> u64 {
     let (ticket, ttl) = match mode {
         Mode::Hold { ticket, ttl } => (Some(ticket), ttl),
-        _ if account.algorithm == Algorithm::Concurrent => return 0,
+        _ if limit.algorithm == Algorithm::Concurrent => return 0,
         _ => (None, None),
     };
-    let tenths = [Shortest, Longest].map(|memory| account.remaining(&charge.quota, now, memory) / 10);
+    let tenths = [Shortest, Longest].map(|retention| limit.remaining(&charge.quota, now, retention) / 10);
     let taken = either(tenths.map(|tenth| tenth.min(charge.up_to).max(charge.cost)), claim);
     if taken > 0 {
-        account.charge(&charge.quota, taken, now, ticket, ttl);
+        limit.charge(&charge.quota, taken, now, ticket, ttl);
     }
     taken
 }
 
-fn standing(account: &Account, quota: &Quota, now: Micros, claim: Standing) -> Standing {
-    let remaining = [Shortest, Longest].map(|memory| account.remaining(quota, now, memory));
-    let resets = [Shortest, Longest].map(|memory| match account.algorithm {
+fn standing(limit: &LimitModel, quota: &Quota, now: Micros, claim: Standing) -> Standing {
+    let remaining = [Shortest, Longest].map(|retention| limit.remaining(quota, now, retention));
+    let resets = [Shortest, Longest].map(|retention| match limit.algorithm {
         Algorithm::Concurrent => 0,
-        _ => account.time_until(0, now, memory),
+        _ => limit.time_until(0, now, retention),
     });
     Standing { remaining: either(remaining, claim.remaining), reset_after: either(resets, claim.reset_after) }
 }

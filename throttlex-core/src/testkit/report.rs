@@ -7,7 +7,7 @@ use super::timeline::Timeline;
 use super::wording::span;
 
 /// How many of a long timeline's last rows are printed.
-const MOST_ROWS: usize = 40;
+const MAX_ROWS: usize = 40;
 
 /// A timeline on which a store was wrong. `Display` and `Debug` both print the report.
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl fmt::Display for Failure {
         }
         writeln!(f, "{}\n", self.finding)?;
         let mut table = vec![["#", "time", "handle", "request", "expected", "actual"].map(String::from)];
-        for (index, row) in self.rows.iter().enumerate().skip(self.rows.len().saturating_sub(MOST_ROWS)) {
+        for (index, row) in self.rows.iter().enumerate().skip(self.rows.len().saturating_sub(MAX_ROWS)) {
             let mark = if index + 1 == self.rows.len() { "> " } else { "" };
             let time = format!("{}{}", if row.time < 0 { "-" } else { "" }, span(row.time.unsigned_abs()));
             let Row { handle, request, expected, actual, .. } = row.clone();

@@ -5,30 +5,31 @@
 
 use std::time::{Duration, Instant};
 
+use super::harness::Harness;
 use super::player::{Mismatch, play};
-use super::stage::Stage;
 use super::timeline::{Step, Timeline};
 use crate::amendment::Action;
 use crate::request::{Charge, Few, Mode, Part};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIME_LIMIT: Duration = Duration::from_secs(15);
 /// Ends the search sooner where a timeline fails only because it is long.
-const MOST_STEPS: usize = 10_000;
+const MAX_STEPS: usize = 10_000;
 
 struct Shrinker<'a> {
-    stage: &'a Stage,
+    harness: &'a Harness,
     best: (Timeline, Mismatch),
     began: Instant,
     steps_played: usize,
 }
 
 pub(super) async fn shrink(
-    stage: &Stage,
+    harness: &Harness,
     mut timeline: Timeline,
     mismatch: Mismatch,
 ) -> (Timeline, Mismatch) {
     timeline.steps.truncate(mismatch.steps);
-    let mut shrinker = Shrinker { stage, best: (timeline, mismatch), began: Instant::now(), steps_played: 0 };
+    let mut shrinker =
+        Shrinker { harness, best: (timeline, mismatch), began: Instant::now(), steps_played: 0 };
     while shrinker.remove_steps().await | shrinker.simplify_steps().await {}
     shrinker.best
 }
@@ -61,13 +62,13 @@ impl Shrinker<'_> {
 
     /// Keeps the change if the timeline still fails.
     async fn replace(&mut self, start: usize, end: usize, step: Option<Step>) -> bool {
-        if self.began.elapsed() > PATIENCE || self.steps_played > MOST_STEPS {
+        if self.began.elapsed() > TIME_LIMIT || self.steps_played > MAX_STEPS {
             return false;
         }
         let mut timeline = self.best.0.clone();
         timeline.steps.splice(start..end, step);
         self.steps_played += timeline.steps.len();
-        let Err(mismatch) = play(self.stage, &timeline).await else { return false };
+        let Err(mismatch) = play(self.harness, &timeline).await else { return false };
         self.best = (timeline, mismatch);
         true
     }

@@ -11,7 +11,7 @@ pub(super) const HORIZON: Micros = 20_454 * DAY;
 /// Steps to play on a store, from keys that have no state.
 ///
 /// Any steps make a timeline. The kit leaves out those that mean nothing where they stand, such as a
-/// release with no permit, and those whose result the contract leaves open. It puts its namespace in front
+/// release with no permit, and those whose result the contract leaves unspecified. It puts its namespace in front
 /// of each limiter's name, and draws its own tickets. At the end it peeks at every limit that was named.
 ///
 /// Keep to the bounds that a limiter does: costs of about 10^15, and bans, blocks and TTLs of 100 years.

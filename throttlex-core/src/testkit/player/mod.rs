@@ -1,12 +1,12 @@
 //! Plays a timeline on the store and on the model, until they differ.
 
-mod disorder;
+mod concurrent;
 
 use std::slice;
 
+use super::harness::Harness;
 use super::model::Model;
 use super::report::Row;
-use super::stage::Stage;
 use super::timeline::{Step, Timeline};
 use super::wording;
 use crate::algorithm::Fit;
@@ -25,37 +25,37 @@ pub(super) struct Mismatch {
     pub(super) steps: usize,
 }
 
-/// An error is a finding: what the store did wrong in the last row.
-type Played<T = ()> = Result<T, String>;
+/// The error says what the store did wrong in the last row.
+type StepResult<T = ()> = Result<T, String>;
 
 struct Player {
-    stage: Stage,
+    harness: Harness,
     start: Micros,
     model: Model,
     rows: Vec<Row>,
-    permits: Vec<Permit>,
-    /// Every limit that was named, for a last look.
+    permits: Vec<HeldPermit>,
+    /// Every limit that was named, to peek at when the timeline ends.
     named: Vec<Part>,
     /// The last step's request, and the longest wait that it was told.
     waiting: Option<(Few<Part>, Micros)>,
 }
 
 #[derive(Clone)]
-struct Permit {
+struct HeldPermit {
     scope: Scope,
     key: KeyBytes,
     ticket: Ticket,
     /// The row that made it.
     row: usize,
-    /// What has not been asked back.
+    /// What has not been refunded yet.
     charges: Few<Refund>,
 }
 
-pub(super) async fn play(stage: &Stage, timeline: &Timeline) -> Result<(), Mismatch> {
-    stage.go_to(timeline.start);
+pub(super) async fn play(harness: &Harness, timeline: &Timeline) -> Result<(), Mismatch> {
+    harness.go_to(timeline.start);
     let mut player = Player {
-        stage: stage.afresh(),
-        start: stage.now(),
+        harness: harness.in_new_namespace(),
+        start: harness.now(),
         model: Model::default(),
         rows: Vec::new(),
         permits: Vec::new(),
@@ -72,35 +72,35 @@ pub(super) async fn play(stage: &Stage, timeline: &Timeline) -> Result<(), Misma
 }
 
 impl Player {
-    async fn play(&mut self, steps: &mut slice::Iter<'_, Step>) -> Played {
+    async fn play(&mut self, steps: &mut slice::Iter<'_, Step>) -> StepResult {
         for step in steps {
             self.step(step).await?;
         }
-        self.look_at_everything().await?;
+        self.peek_at_everything().await?;
         for (scope, key) in self.model.keys() {
             self.amend(scope, key, Action::Reset, None).await?;
         }
         Ok(())
     }
 
-    async fn step(&mut self, step: &Step) -> Played {
-        let (now, waiting) = (self.stage.now(), self.waiting.take());
+    async fn step(&mut self, step: &Step) -> StepResult {
+        let (now, waiting) = (self.harness.now(), self.waiting.take());
         match step {
-            Step::Advance(by) => _ = self.stage.go_to(now.saturating_add(*by)),
+            Step::Advance(by) => _ = self.harness.go_to(now.saturating_add(*by)),
             Step::AdvanceToEnd { nth, short } => {
                 let ends = self.model.ends(now);
                 if let Some(end) = ends.get(*nth).or(ends.last()) {
-                    self.stage.go_to(end - Micros::from(*short));
+                    self.harness.go_to(end - Micros::from(*short));
                 }
             }
             Step::StepBack(by) => {
-                self.stage.go_to(now.saturating_sub(*by));
-                for (scope, key) in self.model.open_to_the_past(now) {
+                self.harness.go_to(now.saturating_sub(*by));
+                for (scope, key) in self.model.unspecified_after_step_back(now) {
                     self.amend(scope, key, Action::Reset, None).await?;
                 }
             }
             Step::Decide(mode, parts) => {
-                for parts in self.stage.groups(parts) {
+                for parts in self.harness.groups(parts) {
                     let wait = longest_wait(&self.decide(*mode, &parts).await?);
                     self.waiting = (wait > 0 && *mode != Mode::Peek).then_some((parts, wait));
                 }
@@ -116,11 +116,11 @@ impl Player {
                 }
             }
             Step::GiveBack { permit, percent } => {
-                self.on_permit(*permit, |permit| Action::GiveBack(permit.ask_back(*percent))).await?;
+                self.on_permit(*permit, |permit| Action::GiveBack(permit.take_refunds(*percent))).await?;
             }
             Step::Undo(permit) => {
-                let undo = |permit: &mut Permit| Action::Undo {
-                    refunds: permit.ask_back(100),
+                let undo = |permit: &mut HeldPermit| Action::Undo {
+                    refunds: permit.take_refunds(100),
                     ticket: permit.ticket,
                 };
                 self.on_permit(*permit, undo).await?;
@@ -133,7 +133,7 @@ impl Player {
             Step::Crowd { threads, parts } => self.crowd(*threads, parts).await?,
             Step::Look => self.look().await?,
             Step::Abandon { polls, parts } => {
-                for parts in self.stage.groups(parts) {
+                for parts in self.harness.groups(parts) {
                     self.abandon(*polls, &parts).await?;
                 }
             }
@@ -142,10 +142,10 @@ impl Player {
         Ok(())
     }
 
-    async fn decide(&mut self, mode: Mode, parts: &[Part]) -> Played<Verdict> {
-        let mode = self.own(mode);
+    async fn decide(&mut self, mode: Mode, parts: &[Part]) -> StepResult<Verdict> {
+        let mode = self.with_fresh_ticket(mode);
         let turn = self.rows.len();
-        let answer = self.stage.decide(turn, mode, parts).await;
+        let answer = self.harness.decide(turn, mode, parts).await;
         self.judge(turn, wording::request(mode, parts), mode, parts, answer)
     }
 
@@ -157,10 +157,10 @@ impl Player {
         mode: Mode,
         parts: &[Part],
         answer: Result<Verdict, StoreError>,
-    ) -> Played<Verdict> {
+    ) -> StepResult<Verdict> {
         parts.iter().for_each(|part| self.name(part.scope, part.key, &part.charges));
         let expected =
-            self.model.decide(mode, parts, self.stage.now(), answer.as_deref().unwrap_or_default());
+            self.model.decide(mode, parts, self.harness.now(), answer.as_deref().unwrap_or_default());
         let actual = answer.as_ref().map_or_else(ToString::to_string, |verdict| wording::verdict(verdict));
         self.write(Some(turn), request, wording::verdict(&expected), actual);
         let verdict = answer.map_err(|error| wording::error(&error))?;
@@ -179,9 +179,9 @@ impl Player {
     }
 
     /// The model allows a range of waits above a count of 1,000, but a store must keep to the one it gave.
-    async fn retry(&mut self, parts: &[Part], due: Micros) -> Played {
+    async fn retry(&mut self, parts: &[Part], due: Micros) -> StepResult {
         for (mode, wait) in [(Mode::Peek, 1), (Mode::Denied, 0)] {
-            if !self.stage.go_to(due - wait) {
+            if !self.harness.go_to(due - wait) {
                 return Ok(());
             }
             let unbanning: Vec<_> = parts.iter().map(|part| Part { ban: None, ..part.clone() }).collect();
@@ -197,10 +197,10 @@ impl Player {
         scope: Scope,
         key: KeyBytes,
         action: Action,
-        permit: Option<&Permit>,
-    ) -> Played {
+        permit: Option<&HeldPermit>,
+    ) -> StepResult {
         let turn = self.rows.len();
-        let answer = self.stage.amend(turn, scope, key, action.clone()).await;
+        let answer = self.harness.amend(turn, scope, key, action.clone()).await;
         self.judge_amendment(turn, scope, key, &action, permit, answer)
     }
 
@@ -210,11 +210,11 @@ impl Player {
         scope: Scope,
         key: KeyBytes,
         action: &Action,
-        permit: Option<&Permit>,
+        permit: Option<&HeldPermit>,
         answer: Result<Few<Receipt>, StoreError>,
-    ) -> Played {
+    ) -> StepResult {
         let charged_by = permit.map_or(Ticket(0), |permit| permit.ticket);
-        self.model.amend(scope, key, action, charged_by, self.stage.now());
+        self.model.amend(scope, key, action, charged_by, self.harness.now());
         let charges = if let Action::Add { charges, .. } = action { &charges[..] } else { &[] };
         self.name(scope, key, charges);
         let actual =
@@ -232,25 +232,25 @@ impl Player {
         Ok(())
     }
 
-    async fn on_permit(&mut self, back: usize, act: impl FnOnce(&mut Permit) -> Action) -> Played {
+    async fn on_permit(&mut self, back: usize, act: impl FnOnce(&mut HeldPermit) -> Action) -> StepResult {
         let Some(back) = back.checked_rem(self.permits.len()) else { return Ok(()) };
         let index = self.permits.len() - 1 - back;
         let mut permit = self.permits[index].clone();
         let action = act(&mut permit);
-        if self.model.is_open(permit.scope, permit.key, &action, self.stage.now()) {
+        if self.model.is_unspecified(permit.scope, permit.key, &action, self.harness.now()) {
             return Ok(());
         }
         self.amend(permit.scope, permit.key, action, Some(&permit)).await?;
         let (scope, key) = (permit.scope, permit.key);
         self.permits[index] = permit;
         if self.model.has_leeway() {
-            self.look_at_everything().await?;
+            self.peek_at_everything().await?;
             self.amend(scope, key, Action::Reset, None).await?;
         }
         Ok(())
     }
 
-    async fn look_at_everything(&mut self) -> Played {
+    async fn peek_at_everything(&mut self) -> StepResult {
         for part in self.named.clone() {
             self.decide(Mode::Peek, &[part]).await?;
         }
@@ -258,11 +258,11 @@ impl Player {
     }
 
     /// The mode with a ticket of its own, and a TTL unless the store is in-process.
-    fn own(&self, mode: Mode) -> Mode {
+    fn with_fresh_ticket(&self, mode: Mode) -> Mode {
         let Mode::Hold { ttl, .. } = mode else { return mode };
         Mode::Hold {
             ticket: Ticket::random(),
-            ttl: ttl.or((!self.stage.is_in_process()).then_some(30 * SECOND)),
+            ttl: ttl.or((!self.harness.is_in_process()).then_some(30 * SECOND)),
         }
     }
 
@@ -280,7 +280,7 @@ impl Player {
             Action::Block(_) | Action::Unblock | Action::Reset => {}
             _ => return None,
         }
-        (!self.model.is_open(scope, key, &action, self.stage.now())).then_some(action)
+        (!self.model.is_unspecified(scope, key, &action, self.harness.now())).then_some(action)
     }
 
     fn keep_permit<'a>(
@@ -298,7 +298,13 @@ impl Player {
             charged,
             amount: 0,
         });
-        self.permits.push(Permit { scope, key, ticket, row: self.rows.len(), charges: charges.collect() });
+        self.permits.push(HeldPermit {
+            scope,
+            key,
+            ticket,
+            row: self.rows.len(),
+            charges: charges.collect(),
+        });
     }
 
     fn name(&mut self, scope: Scope, key: KeyBytes, charges: &[Charge]) {
@@ -314,14 +320,14 @@ impl Player {
     }
 
     fn write(&mut self, turn: Option<usize>, request: String, expected: String, actual: String) {
-        let time = self.stage.now() as i64 - self.start as i64;
-        let handle = turn.map(|turn| self.stage.handle_number(turn));
+        let time = self.harness.now() as i64 - self.start as i64;
+        let handle = turn.map(|turn| self.harness.handle_number(turn));
         self.rows.push(Row { time, handle, request, expected, actual });
     }
 }
 
-impl Permit {
-    fn ask_back(&mut self, percent: u8) -> Few<Refund> {
+impl HeldPermit {
+    fn take_refunds(&mut self, percent: u8) -> Few<Refund> {
         let refunds = self.charges.iter_mut().filter_map(|charge| {
             let amount = (charge.charged * u64::from(percent.min(100))).div_ceil(100);
             let refund = Refund { amount, ..*charge };

@@ -21,7 +21,7 @@ use crate::time::{CENTURY, DAY, MILLISECOND, Micros, SECOND};
 
 /// What a property's timelines are made of.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Recipe {
+pub(super) struct TimelineSpec {
     /// Several rules in a request, and several limits in a rule.
     pub(super) lists: bool,
     /// Counts, bursts and periods that change between requests.
@@ -38,7 +38,7 @@ pub(super) struct Recipe {
     pub(super) extremes: bool,
 }
 
-impl Recipe {
+impl TimelineSpec {
     pub(super) fn steps(self) -> BoxedStrategy<Vec<Step>> {
         self.with_rules(|recipe, rules| vec(recipe.step(rules), 10..40))
     }

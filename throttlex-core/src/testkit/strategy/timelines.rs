@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::recipe::{Recipe, advance};
+use super::recipe::{TimelineSpec, advance};
 use super::{look_alikes, quota, sizes};
 use crate::amendment::Action;
 use crate::key_bytes::KeyBytes;
@@ -18,32 +18,32 @@ use crate::time::{DAY, SECOND};
 
 /// The timelines that the kit plays for `property`.
 pub fn timeline(property: Property) -> impl Strategy<Value = Timeline> {
-    let plain = Recipe::default();
-    let rich = Recipe { lists: true, bans: true, permits: true, ..plain };
+    let plain = TimelineSpec::default();
+    let rich = TimelineSpec { lists: true, bans: true, permits: true, ..plain };
     let steps = match property {
         Property::ExactDecisions => plain.steps(),
         Property::Expiry => rich.with_rules(expiry),
         Property::Reclaiming => rich.with_rules(|recipe, rules| {
             vec(recipe.step(rules), 3..8).prop_map(|steps| [steps, vec![Step::Reclaim]].concat())
         }),
-        Property::Lists => Recipe { lists: true, ..plain }.steps(),
+        Property::Lists => TimelineSpec { lists: true, ..plain }.steps(),
         Property::KeyIsolation => isolation().boxed(),
-        Property::LimitChanges => Recipe { changes: true, ..plain }.steps(),
-        Property::Bans => Recipe { bans: true, ..plain }.steps(),
-        Property::Permits => Recipe { permits: true, ..plain }.with_rules(permits),
-        Property::Leases => Recipe { leases: true, permits: true, ..plain }.steps(),
-        Property::ClockSteps => Recipe { steps_back: true, lists: false, ..rich }.steps(),
+        Property::LimitChanges => TimelineSpec { changes: true, ..plain }.steps(),
+        Property::Bans => TimelineSpec { bans: true, ..plain }.steps(),
+        Property::Permits => TimelineSpec { permits: true, ..plain }.with_rules(permits),
+        Property::Leases => TimelineSpec { leases: true, permits: true, ..plain }.steps(),
+        Property::ClockSteps => TimelineSpec { steps_back: true, lists: false, ..rich }.steps(),
         Property::Bounds => {
-            Recipe { extremes: true, changes: true, leases: true, lists: false, ..rich }.steps()
+            TimelineSpec { extremes: true, changes: true, leases: true, lists: false, ..rich }.steps()
         }
         Property::FullLogs => full_log().boxed(),
         Property::Races => rich.with_rules(races),
-        Property::DroppedFutures => Recipe { lists: true, ..plain }.with_rules(|recipe, rules| {
+        Property::DroppedFutures => TimelineSpec { lists: true, ..plain }.with_rules(|recipe, rules| {
             let abandon =
                 (0..4_usize, recipe.parts(rules)).prop_map(|(polls, parts)| Step::Abandon { polls, parts });
             vec(prop_oneof![abandon, recipe.step(rules)], 4..16)
         }),
-        Property::Mixed => Recipe { changes: true, leases: true, steps_back: true, ..rich }.steps(),
+        Property::Mixed => TimelineSpec { changes: true, leases: true, steps_back: true, ..rich }.steps(),
         Property::LongLives => sizes::long_lives().boxed(),
         Property::ManyLimits => sizes::many_limits().boxed(),
         Property::ManyKeys => sizes::many_keys().boxed(),
@@ -61,7 +61,7 @@ pub fn timeline(property: Property) -> impl Strategy<Value = Timeline> {
 }
 
 /// Now and then a permit outlives the state that it was charged to, and is refunded to the next.
-fn permits(recipe: Recipe, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> + use<> {
+fn permits(recipe: TimelineSpec, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> + use<> {
     let hold = Step::Decide(Mode::Hold { ticket: Ticket(1), ttl: Some(SECOND) }, rules.into());
     let reset = Step::Amend(rules[0].scope, rules[0].key, Action::Reset);
     let late =
@@ -73,7 +73,7 @@ fn permits(recipe: Recipe, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> +
 }
 
 /// A few calls, and then a look at everything on both sides of each end.
-fn expiry(recipe: Recipe, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> + use<> {
+fn expiry(recipe: TimelineSpec, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> + use<> {
     let edge = [true, false].map(|short| [Step::AdvanceToEnd { nth: 0, short }, Step::Look]).concat();
     vec(recipe.step(rules), 2..8).prop_map(move |steps| [steps, vec![edge.clone(); 4].concat()].concat())
 }
@@ -111,12 +111,12 @@ fn full_log() -> impl Strategy<Value = Vec<Step>> {
                 )
             })
         };
-        let anything = vec(Recipe { permits: true, ..Recipe::default() }.step(&rule(higher)), 40);
+        let anything = vec(TimelineSpec { permits: true, ..TimelineSpec::default() }.step(&rule(higher)), 40);
         (checks(1_000, 1_030), checks(higher, 150), anything).prop_map(|steps| <[_; 3]>::from(steps).concat())
     })
 }
 
-fn races(recipe: Recipe, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> + use<> {
+fn races(recipe: TimelineSpec, rules: &[Part]) -> impl Strategy<Value = Vec<Step>> + use<> {
     let racer = prop_oneof![4 => recipe.decide(rules), 1 => recipe.add(rules)];
     let race = (4..32_usize, any::<bool>(), racer.prop_map(Box::new));
     let race = race.prop_map(|(callers, threads, step)| Step::Race { callers, threads, step });

@@ -7,14 +7,14 @@ use futures::FutureExt;
 use futures::future::{join_all, maybe_done};
 use futures_lite::future::{poll_once, yield_now};
 
-use super::{Played, Player};
+use super::{Player, StepResult};
 use crate::key_bytes::KeyBytes;
 use crate::limit::Limit;
 use crate::name::Name;
 use crate::request::{Charge, Mode, Part, Ruling, Scope, Verdict};
 use crate::store::StoreError;
+use crate::testkit::harness::{PendingCall, race};
 use crate::testkit::model::Model;
-use crate::testkit::stage::{Call, race};
 use crate::testkit::timeline::{HORIZON, Step};
 use crate::testkit::wording;
 use crate::time::{DAY, Micros};
@@ -26,11 +26,11 @@ const HOUR: Micros = DAY / 24;
 
 impl Player {
     /// A caller that the store turns away as overloaded must leave no trace, so it is left out.
-    pub(super) async fn race(&mut self, callers: usize, threads: bool, step: &Step) -> Played {
+    pub(super) async fn race(&mut self, callers: usize, threads: bool, step: &Step) -> StepResult {
         let first_row = self.rows.len();
         match step {
             Step::Decide(mode, parts) => {
-                for parts in self.stage.groups(parts) {
+                for parts in self.harness.groups(parts) {
                     self.race_to_decide(callers, threads, *mode, &parts).await?;
                 }
             }
@@ -38,7 +38,8 @@ impl Player {
                 let actions: Vec<_> =
                     (0..callers).filter_map(|_| self.prepare(*scope, *key, action)).collect();
                 let calls = actions.iter().enumerate();
-                let calls = calls.map(|(turn, action)| self.stage.amend(turn, *scope, *key, action.clone()));
+                let calls =
+                    calls.map(|(turn, action)| self.harness.amend(turn, *scope, *key, action.clone()));
                 for (turn, (action, answer)) in
                     actions.iter().zip(race(calls.collect(), threads).await).enumerate()
                 {
@@ -54,14 +55,20 @@ impl Player {
     }
 
     /// The callers are alike, so their answers, sorted, must be those of as many calls in a row.
-    async fn race_to_decide(&mut self, callers: usize, threads: bool, mode: Mode, parts: &[Part]) -> Played {
-        let modes: Vec<_> = (0..callers).map(|_| self.own(mode)).collect();
+    async fn race_to_decide(
+        &mut self,
+        callers: usize,
+        threads: bool,
+        mode: Mode,
+        parts: &[Part],
+    ) -> StepResult {
+        let modes: Vec<_> = (0..callers).map(|_| self.with_fresh_ticket(mode)).collect();
         // Half of them name the parts in reverse, which deadlocks a store that locks in the order given.
         let reversed: Vec<_> = parts.iter().rev().cloned().collect();
         let calls = modes.iter().enumerate().map(|(turn, mode)| match turn % 2 {
-            0 => self.stage.decide(turn, *mode, parts),
+            0 => self.harness.decide(turn, *mode, parts),
             _ => {
-                let call = self.stage.decide(turn, *mode, &reversed);
+                let call = self.harness.decide(turn, *mode, &reversed);
                 call.map(|answer| answer.map(|verdict| verdict.into_iter().rev().collect())).boxed()
             }
         });
@@ -78,9 +85,9 @@ impl Player {
         Ok(())
     }
 
-    pub(super) async fn crowd(&mut self, threads: bool, parts: &[Part]) -> Played {
+    pub(super) async fn crowd(&mut self, threads: bool, parts: &[Part]) -> StepResult {
         let calls =
-            parts.chunks(1).enumerate().map(|(turn, part)| self.stage.decide(turn, Mode::Check, part));
+            parts.chunks(1).enumerate().map(|(turn, part)| self.harness.decide(turn, Mode::Check, part));
         for (turn, (part, answer)) in parts.chunks(1).zip(race(calls.collect(), threads).await).enumerate() {
             if !matches!(answer, Err(StoreError::QueueFull)) {
                 let request = format!("racing: {}", wording::request(Mode::Check, part));
@@ -91,29 +98,29 @@ impl Player {
     }
 
     /// Its answers are not judged: the model does not know the key.
-    fn check_another_key(&self, turn: usize) -> Call<Verdict> {
+    fn check_another_key(&self, turn: usize) -> PendingCall<Verdict> {
         let scope = Scope::new(Name::new(""), Name::new("busy"));
         let charges = Limit::fixed(1_000, Duration::from_secs(1)).quota().map(|quota| Charge::new(quota, 1));
         let busy = [Part { scope, key: KeyBytes::UNIT, ban: None, charges: charges.into_iter().collect() }];
-        self.stage.decide(turn, Mode::Check, &busy)
+        self.harness.decide(turn, Mode::Check, &busy)
     }
 
-    pub(super) async fn look(&mut self) -> Played {
+    pub(super) async fn look(&mut self) -> StepResult {
         let turn = self.rows.len();
         let _ = self.check_another_key(turn).await;
         self.write(Some(turn), "check of another key".into(), String::new(), String::new());
-        self.look_at_everything().await
+        self.peek_at_everything().await
     }
 
-    pub(super) async fn abandon(&mut self, polls: usize, parts: &[Part]) -> Played {
-        let (turn, now) = (self.rows.len(), self.stage.now());
-        let mut check = maybe_done(self.stage.decide(turn, Mode::Check, parts));
+    pub(super) async fn abandon(&mut self, polls: usize, parts: &[Part]) -> StepResult {
+        let (turn, now) = (self.rows.len(), self.harness.now());
+        let mut check = maybe_done(self.harness.decide(turn, Mode::Check, parts));
         for _ in 0..polls {
             poll_once(&mut check).await;
             yield_now().await;
         }
         // The peek queues behind the check, where a store might share one round trip between them.
-        let mut peek = self.stage.decide(turn, Mode::Peek, parts);
+        let mut peek = self.harness.decide(turn, Mode::Peek, parts);
         let early = poll_once(&mut peek).await;
         drop(check);
         let answer = match early {
@@ -135,8 +142,8 @@ impl Player {
             .map_err(|finding| format!("A dropped call was neither applied whole nor left out. {finding}"))
     }
 
-    pub(super) async fn reclaim(&mut self) -> Played {
-        let then = self.stage.now();
+    pub(super) async fn reclaim(&mut self) -> StepResult {
+        let then = self.harness.now();
         // As late as can be, since a store that purges on a timer may have seen later times in other timelines.
         let long_after = HORIZON - RECLAIM_ROUNDS * HOUR;
         if self.model.ends(then).last().unwrap_or(&then).saturating_add(DAY) > long_after {
@@ -144,15 +151,15 @@ impl Player {
         }
         let (rows, mut looked) = (self.rows.len(), Ok(()));
         for round in 0..RECLAIM_ROUNDS {
-            self.stage.go_to(long_after + round * HOUR);
+            self.harness.go_to(long_after + round * HOUR);
             self.rows.truncate(rows);
             let calls = (0..CALLS_IN_A_ROUND).map(|turn| self.check_another_key(turn));
             join_all(calls.collect::<Vec<_>>()).await;
             let request = format!("{} checks of another key", (round + 1) * CALLS_IN_A_ROUND as u64);
             self.write(None, request, "spent state goes".into(), String::new());
-            self.stage.go_to(then);
+            self.harness.go_to(then);
             self.model = Model::default();
-            looked = self.look_at_everything().await;
+            looked = self.peek_at_everything().await;
             if looked.is_ok() {
                 break;
             }

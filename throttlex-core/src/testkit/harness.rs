@@ -1,4 +1,4 @@
-//! The store under test: its handles, its clock, and calls that neither hang nor unwind.
+//! The store under test: its handles, its clock, and calls whose timeouts and panics become errors.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Barrier};
@@ -24,11 +24,11 @@ const HANDLES: usize = 3;
 const THREADS: usize = 4;
 
 /// A call that has not been polled yet.
-pub(super) type Call<T> = BoxFuture<'static, Result<T, StoreError>>;
+pub(super) type PendingCall<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// Clones share the store and the clock.
 #[derive(Clone)]
-pub(super) struct Stage {
+pub(super) struct Harness {
     clock: ManualClock,
     /// Each with its number, counting from 1 in the order of opening.
     handles: Vec<(usize, Arc<dyn Store>)>,
@@ -36,25 +36,25 @@ pub(super) struct Stage {
     namespace: Ticket,
 }
 
-impl Stage {
+impl Harness {
     /// Opens several handles, and keeps those that share their state with the first.
     pub(super) async fn open<S: Store, F: Future<Output = S>>(
         mut open: impl FnMut(ManualClock) -> F,
         timeout: Duration,
     ) -> Self {
         let clock = ManualClock::at(UNIX_EPOCH + Duration::from_secs(1_000_000_000));
-        let mut stage = Self { clock, handles: Vec::new(), timeout, namespace: Ticket::random() };
+        let mut harness = Self { clock, handles: Vec::new(), timeout, namespace: Ticket::random() };
         for number in 1..=HANDLES {
-            stage.handles.push((number, Arc::new(open(stage.clock.clone()).await)));
+            harness.handles.push((number, Arc::new(open(harness.clock.clone()).await)));
         }
         // Errors come again in the first timeline, which reports them.
-        let _ = stage.block_probe().await;
+        let _ = harness.block_probe().await;
         for handle in (1..HANDLES).rev() {
-            if stage.probe_blocked_for(handle).await == Some(0) {
-                stage.handles.remove(handle);
+            if harness.probe_blocked_for(handle).await == Some(0) {
+                harness.handles.remove(handle);
             }
         }
-        stage
+        harness
     }
 
     /// Whether calls can race between handles.
@@ -65,16 +65,16 @@ impl Stage {
     /// Whether the store keeps usage and a block, and neither runs down as the clock moves. A store that loses or
     /// rounds one of them has another fault.
     pub(super) async fn ignores_clock(&self) -> bool {
-        let (stage, mut part) = (self.afresh(), probe());
+        let (harness, mut part) = (self.in_new_namespace(), probe());
         part.charges
             .extend(Limit::sliding(1, Duration::from_micros(DAY)).quota().map(|quota| Charge::new(quota, 1)));
         let parts = [part];
-        stage.go_to(HORIZON - 2 * DAY);
-        let _ = stage.decide(0, Mode::Check, &parts).await;
-        let _ = stage.amend(0, parts[0].scope, parts[0].key, Action::Block(DAY)).await;
-        stage.go_to(stage.now() + DAY / 2);
-        let verdict = stage.decide(0, Mode::Peek, &parts).await.unwrap_or_default();
-        let _ = stage.amend(0, parts[0].scope, parts[0].key, Action::Reset).await;
+        harness.go_to(HORIZON - 2 * DAY);
+        let _ = harness.decide(0, Mode::Check, &parts).await;
+        let _ = harness.amend(0, parts[0].scope, parts[0].key, Action::Block(DAY)).await;
+        harness.go_to(harness.now() + DAY / 2);
+        let verdict = harness.decide(0, Mode::Peek, &parts).await.unwrap_or_default();
+        let _ = harness.amend(0, parts[0].scope, parts[0].key, Action::Reset).await;
         verdict.first().is_some_and(|ruling| {
             let usage_left = ruling.outcomes.first().map_or(0, |outcome| outcome.standing.reset_after);
             usage_left.min(ruling.banned_for) > DAY - DAY / 10
@@ -87,7 +87,7 @@ impl Stage {
     }
 
     /// The same store, in a namespace where no key has state.
-    pub(super) fn afresh(&self) -> Self {
+    pub(super) fn in_new_namespace(&self) -> Self {
         Self { namespace: Ticket::random(), ..self.clone() }
     }
 
@@ -121,11 +121,11 @@ impl Stage {
     }
 
     /// A decision on the handle whose `turn` it is. Even turns try [`Store::decide_now`] first.
-    pub(super) fn decide(&self, turn: usize, mode: Mode, parts: &[Part]) -> Call<Verdict> {
+    pub(super) fn decide(&self, turn: usize, mode: Mode, parts: &[Part]) -> PendingCall<Verdict> {
         let parts = parts.iter().map(|part| Part { scope: self.within(part.scope), ..part.clone() });
         let (store, charges) =
             (self.handle(turn), Charges { mode, parts: parts.collect(), timeout: self.timeout });
-        self.guard(async move {
+        self.with_timeout(async move {
             match turn.is_multiple_of(2).then(|| store.decide_now(&charges)).flatten() {
                 Some(answer) => answer,
                 None => store.decide(&charges).await,
@@ -139,13 +139,13 @@ impl Stage {
         scope: Scope,
         key: KeyBytes,
         action: Action,
-    ) -> Call<Few<Receipt>> {
+    ) -> PendingCall<Few<Receipt>> {
         let amendment = Amendment { scope: self.within(scope), key, action, timeout: self.timeout };
         let store = self.handle(turn);
-        self.guard(async move { store.amend(&amendment).await })
+        self.with_timeout(async move { store.amend(&amendment).await })
     }
 
-    fn block_probe(&self) -> Call<Few<Receipt>> {
+    fn block_probe(&self) -> PendingCall<Few<Receipt>> {
         let Part { scope, key, .. } = probe();
         self.amend(0, scope, key, Action::Block(SECOND))
     }
@@ -163,7 +163,10 @@ impl Stage {
         Scope::new(Name::new(&format!("testkit-{:014x}{}", self.namespace.0, scope.limiter())), scope.rule())
     }
 
-    fn guard<T>(&self, call: impl Future<Output = Result<T, StoreError>> + Send + 'static) -> Call<T> {
+    fn with_timeout<T>(
+        &self,
+        call: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+    ) -> PendingCall<T> {
         let timeout = micros(self.timeout);
         Box::pin(async move {
             let call = AssertUnwindSafe(call).catch_unwind();
@@ -179,7 +182,7 @@ impl Stage {
 
 /// Runs calls at once, on this task or spread over threads, and gives their answers in order.
 pub(super) async fn race<T: Send + 'static>(
-    mut calls: Vec<Call<T>>,
+    mut calls: Vec<PendingCall<T>>,
     threads: bool,
 ) -> Vec<Result<T, StoreError>> {
     if !threads {

@@ -8,25 +8,25 @@ use crate::time::{DAY, Micros, SECOND};
 
 /// How far state may lie ahead of the clock before it is moved to the present.
 pub(super) const TOLERATED_STEP: Micros = 10 * SECOND;
-const MOST_DEBT: u128 = 4_000_000_000_000_000;
+const MAX_DEBT: u128 = 4_000_000_000_000_000;
 const LONGEST_DRAIN: u128 = 36_525 * DAY as u128;
 
 /// A sliding window above 1,000 may remember admissions a little longer, and a bucket that remembers its past
 /// levels gives back more. So questions have two answers.
 #[derive(Clone, Copy)]
-pub(super) enum Memory {
+pub(super) enum Retention {
     Shortest,
     Longest,
 }
 
 #[derive(Clone)]
-pub(super) struct Account {
+pub(super) struct LimitModel {
     pub(super) algorithm: Algorithm,
     period: Micros,
     cost_name: Option<Name>,
     /// While the clock reads less than this, time stands still.
     changed: Micros,
-    admissions: Vec<Admission>,
+    admissions: Vec<ModelCharge>,
     /// What a bucket held at `changed`, in parts of which `period` make one unit of cost.
     level: u128,
     /// The parts that leave a bucket each microsecond.
@@ -35,12 +35,12 @@ pub(super) struct Account {
     fastest: u128,
     /// How much more the last refund may have taken from `level`, by a store that remembers past levels.
     pub(super) leeway: u128,
-    /// Whether some debt was forgiven, after which it is open what a refund does.
+    /// Whether some debt was forgiven, after which the effect of a refund is unspecified.
     pub(super) capped: bool,
 }
 
 #[derive(Clone)]
-struct Admission {
+struct ModelCharge {
     ticket: Option<Ticket>,
     made: Micros,
     ends: Micros,
@@ -51,7 +51,7 @@ struct Admission {
     lowest: u128,
 }
 
-impl Account {
+impl LimitModel {
     pub(super) fn new(quota: &Quota, cost_name: Option<Name>) -> Self {
         Self {
             algorithm: quota.algorithm(),
@@ -72,29 +72,29 @@ impl Account {
     }
 
     /// How long until `cost`, which is within the capacity, passes.
-    pub(super) fn wait(&self, quota: &Quota, cost: u64, now: Micros, memory: Memory) -> Micros {
+    pub(super) fn wait(&self, quota: &Quota, cost: u64, now: Micros, retention: Retention) -> Micros {
         let may_be_used = if self.algorithm == Algorithm::Leaky { 0 } else { quota.capacity() - cost };
-        self.time_until(may_be_used, now, memory)
+        self.time_until(may_be_used, now, retention)
     }
 
-    pub(super) fn remaining(&self, quota: &Quota, now: Micros, memory: Memory) -> u64 {
-        match self.used(now, memory) {
+    pub(super) fn remaining(&self, quota: &Quota, now: Micros, retention: Retention) -> u64 {
+        match self.used(now, retention) {
             1.. if self.algorithm == Algorithm::Leaky => 0,
             used => quota.capacity().saturating_sub(used),
         }
     }
 
     /// How long until no more than `most` is in use.
-    pub(super) fn time_until(&self, most: u64, now: Micros, memory: Memory) -> Micros {
-        let mut used = self.used(now, memory);
+    pub(super) fn time_until(&self, most: u64, now: Micros, retention: Retention) -> Micros {
+        let mut used = self.used(now, retention);
         if used <= most {
             return 0;
         }
         if self.drains() {
-            let excess = self.level - self.leeway_in(memory) - u128::from(most) * u128::from(self.period);
+            let excess = self.level - self.leeway_in(retention) - u128::from(most) * u128::from(self.period);
             return self.changed + excess.div_ceil(self.rate) as Micros - now;
         }
-        let mut live: Vec<_> = self.live(now, memory).collect();
+        let mut live: Vec<_> = self.live(now, retention).collect();
         live.sort_unstable();
         let last_to_go = live.into_iter().find(|(_, cost)| {
             used -= cost;
@@ -106,14 +106,14 @@ impl Account {
     /// The moments after `now` at which something runs out.
     pub(super) fn ends(&self, now: Micros) -> Vec<Micros> {
         if self.drains() {
-            let wait = self.time_until(0, now, Memory::Shortest);
+            let wait = self.time_until(0, now, Retention::Shortest);
             return Vec::from_iter((wait > 0).then_some(now + wait));
         }
-        self.live(now, Memory::Shortest).map(|(end, _)| end).collect()
+        self.live(now, Retention::Shortest).map(|(end, _)| end).collect()
     }
 
     /// Whether stores may differ in what they make of it if the clock goes back from `now`.
-    pub(super) fn is_open_to_the_past(&self, now: Micros) -> bool {
+    pub(super) fn step_back_is_unspecified(&self, now: Micros) -> bool {
         if self.drains() {
             return self.level_at(now) == 0;
         }
@@ -121,9 +121,9 @@ impl Account {
     }
 
     /// Whether stores may differ in how much of a debt of `cost` they forgive.
-    pub(super) fn is_open_to_debt(&self, cost: u64, now: Micros) -> bool {
-        let most = self.used(now, Memory::Longest);
-        u128::from(most + cost) > MOST_DEBT && most != self.used(now, Memory::Shortest)
+    pub(super) fn debt_is_unspecified(&self, cost: u64, now: Micros) -> bool {
+        let most = self.used(now, Retention::Longest);
+        u128::from(most + cost) > MAX_DEBT && most != self.used(now, Retention::Shortest)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -157,8 +157,8 @@ impl Account {
         (self.changed, self.fastest) = (present, 0);
     }
 
-    /// A bucket drains at the last count above 0 that it was shown.
-    pub(super) fn show(&mut self, quota: &Quota, now: Micros) {
+    /// A bucket drains at the last count above 0 that a request gave it.
+    pub(super) fn apply_quota(&mut self, quota: &Quota, now: Micros) {
         self.follow_clock(now);
         let rate = u128::from(quota.count());
         if self.level_at(now) > 0 && rate > 0 && rate != self.rate {
@@ -192,7 +192,7 @@ impl Account {
                 self.fastest = self.fastest.max(self.rate);
             }
         } else {
-            let room = (MOST_DEBT as u64).saturating_sub(self.used(made, Memory::Shortest));
+            let room = (MAX_DEBT as u64).saturating_sub(self.used(made, Retention::Shortest));
             self.capped |= cost > room;
             cost = cost.min(room);
         }
@@ -202,7 +202,7 @@ impl Account {
             _ => ttl.filter(|_| !self.drains()).map_or(Micros::MAX, |ttl| made + ttl),
         };
         if cost > 0 {
-            self.admissions.push(Admission { ticket, made, ends, slack: 0, cost, lowest: u128::MAX });
+            self.admissions.push(ModelCharge { ticket, made, ends, slack: 0, cost, lowest: u128::MAX });
         }
         if self.algorithm == Algorithm::Sliding && (quota.count() > 1_000 || self.admissions.len() > 1_001) {
             self.admissions.iter_mut().for_each(|admission| admission.slack = self.period / 1_000);
@@ -212,7 +212,7 @@ impl Account {
     pub(super) fn give_back(&mut self, ticket: Ticket, amount: u64, now: Micros) {
         self.follow_clock(now);
         let Some(index) = self.find(ticket, now) else { return };
-        let Admission { made, cost, .. } = self.admissions[index];
+        let ModelCharge { made, cost, .. } = self.admissions[index];
         if self.level_at(now) > 0 {
             self.drain(now);
             let drained = u128::from(self.changed - made) * self.fastest;
@@ -247,20 +247,20 @@ impl Account {
     }
 
     /// Rounded up.
-    fn used(&self, now: Micros, memory: Memory) -> u64 {
+    fn used(&self, now: Micros, retention: Retention) -> u64 {
         if self.drains() {
-            return self.level_at(now).saturating_sub(self.leeway_in(memory)).div_ceil(self.period.into())
+            return self.level_at(now).saturating_sub(self.leeway_in(retention)).div_ceil(self.period.into())
                 as u64;
         }
-        self.live(now, memory).map(|(_, cost)| cost).sum()
+        self.live(now, retention).map(|(_, cost)| cost).sum()
     }
 
     /// The end and the cost of each admission that still counts.
-    fn live(&self, now: Micros, memory: Memory) -> impl Iterator<Item = (Micros, u64)> {
+    fn live(&self, now: Micros, retention: Retention) -> impl Iterator<Item = (Micros, u64)> {
         self.admissions.iter().filter_map(move |admission| {
-            let end = match memory {
-                Memory::Shortest => admission.ends,
-                Memory::Longest => admission.ends + admission.slack,
+            let end = match retention {
+                Retention::Shortest => admission.ends,
+                Retention::Longest => admission.ends + admission.slack,
             };
             (end > now).then_some((end, admission.cost))
         })
@@ -276,12 +276,12 @@ impl Account {
     }
 
     /// The exact answer is that of a bucket which remembers no past levels, and the other that of one with them all.
-    fn leeway_in(&self, memory: Memory) -> u128 {
-        if matches!(memory, Memory::Longest) { self.leeway } else { 0 }
+    fn leeway_in(&self, retention: Retention) -> u128 {
+        if matches!(retention, Retention::Longest) { self.leeway } else { 0 }
     }
 
     fn forgive(&mut self) {
-        let most = (MOST_DEBT * u128::from(self.period)).min(LONGEST_DRAIN * self.rate);
+        let most = (MAX_DEBT * u128::from(self.period)).min(LONGEST_DRAIN * self.rate);
         self.capped |= self.level > most;
         self.level = self.level.min(most);
     }
