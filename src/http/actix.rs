@@ -31,10 +31,10 @@ use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 use pin_project_lite::pin_project;
 
-use super::admission::NOT_HANDED_ON;
+use super::admission::NO_ADMISSION;
 use super::framework::{AnyMap, HeadersMut, Route};
-use super::gate::Verdict;
-use super::options::Options;
+use super::gate::GateResult;
+use super::options::GateOptions;
 use super::{Admission, Admitted, Framework, GenericGate, Headers, RawRequest, path, refusal};
 use crate::Denied;
 
@@ -52,7 +52,7 @@ pub enum Actix {}
 /// A service behind a [`RateLimit`].
 pub struct RateLimitService<S> {
     inner: Rc<S>,
-    options: Arc<Options<Actix>>,
+    options: Arc<GateOptions<Actix>>,
 }
 
 pin_project! {
@@ -109,7 +109,7 @@ where
             }
             let mut response =
                 inner.call(request).await.map_err(|error| with_fields(error, &mut admitted))?;
-            if options.hands_on {
+            if options.exposes_admission {
                 // The request lives as long as the response, and must not keep the slots.
                 response.request().extensions_mut().remove::<Admission>();
             }
@@ -123,7 +123,7 @@ where
 }
 
 #[expect(clippy::await_holding_refcell_ref, reason = "nothing else can reach the request meanwhile")]
-async fn decide(options: &Options<Actix>, request: &HttpRequest) -> Verdict<Actix> {
+async fn decide(options: &GateOptions<Actix>, request: &HttpRequest) -> GateResult<Actix> {
     let (method, uri, headers) = (request.method(), request.uri(), request.headers());
     let (extensions, address) = (&*request.extensions(), request.peer_addr().map(|peer| peer.ip()));
     options.decide(Head { method, uri, headers, extensions, router: request, address }).await
@@ -173,7 +173,7 @@ impl FromRequest for Admission {
     type Future = Ready<Result<Self, Error>>;
 
     fn from_request(request: &HttpRequest, _payload: &mut Payload) -> Self::Future {
-        ready(request.extensions().get().cloned().ok_or_else(|| ErrorInternalServerError(NOT_HANDED_ON)))
+        ready(request.extensions().get().cloned().ok_or_else(|| ErrorInternalServerError(NO_ADMISSION)))
     }
 }
 

@@ -15,7 +15,7 @@ use super::engine;
 use crate::{Allowed, Denied, LimitStatus, Permit, PolicyLimiter};
 
 #[cfg(any(feature = "tower", feature = "actix"))]
-pub(super) const NOT_HANDED_ON: &str =
+pub(super) const NO_ADMISSION: &str =
     "the handler asks for an `Admission`, but its route is behind no rate limit that is `.with_admission()`";
 
 /// An admitted request's [`Permit`], to which it dereferences: read the decision, or settle a cost.
@@ -35,15 +35,15 @@ pub(super) const NOT_HANDED_ON: &str =
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Admission(Arc<Held>);
+pub struct Admission(Arc<AdmissionState>);
 
-struct Held {
+struct AdmissionState {
     permit: Permit,
     ip: Option<IpAddr>,
     succeeded: AtomicBool,
-    /// It outweighs a success.
+    /// Takes precedence over `succeeded`.
     failed: AtomicBool,
-    /// Only where a policy's admission is handed on.
+    /// Set only for a `PolicyLimiter` under `with_admission`.
     named: Option<Box<NamedRules>>,
 }
 
@@ -116,7 +116,7 @@ impl Admission {
 
     #[inline]
     pub(super) fn new(permit: Permit, ip: Option<IpAddr>, named: Option<Box<NamedRules>>) -> Self {
-        Self(Arc::new(Held { permit, ip, succeeded: false.into(), failed: false.into(), named }))
+        Self(Arc::new(AdmissionState { permit, ip, succeeded: false.into(), failed: false.into(), named }))
     }
 
     /// Counts the request as a success, unless it fails or has failed.
@@ -160,7 +160,7 @@ impl Deref for Admission {
     }
 }
 
-impl Drop for Held {
+impl Drop for AdmissionState {
     fn drop(&mut self) {
         let failed = *self.failed.get_mut();
         if failed || *self.succeeded.get_mut() {

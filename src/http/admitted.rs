@@ -5,7 +5,7 @@ use std::fmt;
 use http::{HeaderMap, StatusCode};
 use throttlex_core::Micros;
 
-use super::fields::{self, Report};
+use super::fields::{self, LimitReport};
 use super::framework::HeadersMut;
 use super::refusal::{self, FromHandler};
 use super::{Admission, Fields, grpc};
@@ -15,15 +15,15 @@ use crate::Allowed;
 /// off: it stays charged, frees its slots and gives no outcome.
 #[must_use = "dropping it frees the request's slots, and sends no header fields"]
 pub struct Admitted {
-    pub(super) grant: Grant,
+    pub(super) permission: Permission,
     pub(super) fields: Fields,
     /// When it was decided, if the fields need that.
     pub(super) at: Micros,
-    pub(super) hands_on: bool,
+    pub(super) exposes_admission: bool,
 }
 
 /// A request gets a permit only where something can use one.
-pub(super) enum Grant {
+pub(super) enum Permission {
     Checked(Allowed),
     /// `None` once it has been passed to the body.
     Held(Option<Admission>),
@@ -33,8 +33,8 @@ impl Admitted {
     /// What to hand to the handler, if the gate is [`with_admission`](super::GenericGate::with_admission).
     #[inline]
     pub fn admission(&self) -> Option<&Admission> {
-        match &self.grant {
-            Grant::Held(admission) if self.hands_on => admission.as_ref(),
+        match &self.permission {
+            Permission::Held(admission) if self.exposes_admission => admission.as_ref(),
             _ => None,
         }
     }
@@ -61,20 +61,23 @@ impl Admitted {
             self.fields.write(report, headers);
             report.retry_after
         });
-        let report = |limits| Report { limits, at: self.at, retry_after, denies: false };
-        match &mut self.grant {
-            Grant::Checked(allowed) => {
+        let report = |limits| LimitReport { limits, at: self.at, retry_after, denies: false };
+        match &mut self.permission {
+            Permission::Checked(allowed) => {
                 self.fields.write(report(allowed.limits()), headers);
                 None
             }
-            Grant::Held(admission) => {
+            Permission::Held(admission) => {
                 let admission = admission.take()?;
                 let grpc = grpc::status(headers);
                 if status >= 500 || grpc.is_some_and(grpc::is_failure) {
                     admission.count_as_failure();
                 }
                 self.fields.write(
-                    Report { limits: &admission.respond(grpc.map_or(status, grpc::as_http)), ..report(&[]) },
+                    LimitReport {
+                        limits: &admission.respond(grpc.map_or(status, grpc::as_http)),
+                        ..report(&[])
+                    },
                     headers,
                 );
                 Some(admission)
@@ -85,7 +88,7 @@ impl Admitted {
     /// Ends the permit of a request that got no response, as a failure.
     #[cfg(feature = "tower")]
     pub(super) fn fail(&mut self) {
-        if let Grant::Held(admission) = &mut self.grant {
+        if let Permission::Held(admission) = &mut self.permission {
             admission.take().inspect(Admission::count_as_failure);
         }
     }

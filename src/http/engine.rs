@@ -8,10 +8,10 @@ use throttlex_core::{Micros, Reason};
 use throttlex_policy::Request;
 
 use super::admission::NamedRules;
-use super::admitted::Grant;
+use super::admitted::Permission;
 use super::framework::Route;
 use super::gate::{read, uses};
-use super::options::Options;
+use super::options::GateOptions;
 use super::refusal::Refusal;
 use super::{Admission, Admitted, Framework, Head, Headers, RawRequest};
 use crate::decision::Decision;
@@ -30,14 +30,14 @@ pub enum AnyLimiter {
 
 /// A waiter follows reloads, and another policy may use other attributes or another reading of them. So the
 /// request is read anew for each attempt.
-struct Waiter<'a, H> {
+struct WaitingRequest<'a, H> {
     limiter: &'a PolicyLimiter,
     raw: &'a RawRequest<'a, H>,
     is_routed: bool,
     /// What the application says of the request.
     given: &'a Request<'a>,
     /// Why it could not be read, which ends the wait.
-    unread: OnceLock<Box<Refusal>>,
+    refusal_cause: OnceLock<Box<Refusal>>,
 }
 
 impl AnyLimiter {
@@ -92,7 +92,7 @@ pub(super) fn no_such_rule() -> Denied {
     Decision::refusal(Reason::Invalid).into_result().expect_err("it has a reason")
 }
 
-impl<F: Framework> Options<F> {
+impl<F: Framework> GateOptions<F> {
     /// A request that does not wait is judged by the policy that it was read for, whatever is reloaded.
     pub(super) async fn by_policy(
         &self,
@@ -108,7 +108,7 @@ impl<F: Framework> Options<F> {
         self.describe(head, &mut request);
         let permit = if let Some(timeout) = self.timeout {
             let permit = wait(limiter, &raw, is_routed, &request, timeout, self.priority(head)).await?;
-            if self.hands_on {
+            if self.exposes_admission {
                 read(&raw, is_routed, &loaded.evaluator, &mut request)?;
             }
             permit
@@ -116,13 +116,13 @@ impl<F: Framework> Options<F> {
             read(&raw, is_routed, &loaded.evaluator, &mut request)?;
             let mut matched = Matched::new(limiter.context(), &request);
             matched.evaluate(&loaded, true);
-            if !self.hands_on && !matched.needs_permit() {
-                return Ok(self.admit(Grant::Checked(Call::new(&matched, Verb::Check).await?)));
+            if !self.exposes_admission && !matched.needs_permit() {
+                return Ok(self.admit(Permission::Checked(Call::new(&matched, Verb::Check).await?)));
             }
             Call::new(&matched, Verb::Acquire).await?
         };
-        let named = if self.hands_on { Some(NamedRules::new(limiter, request)) } else { None };
-        Ok(self.admit(Grant::Held(Some(Admission::new(permit, head.ip(), named)))))
+        let named = if self.exposes_admission { Some(NamedRules::new(limiter, request)) } else { None };
+        Ok(self.admit(Permission::Held(Some(Admission::new(permit, head.ip(), named)))))
     }
 }
 
@@ -134,12 +134,12 @@ async fn wait<H: Headers + Sync>(
     timeout: Duration,
     priority: i32,
 ) -> Result<Permit, Box<Refusal>> {
-    let waiter = Waiter { limiter, raw, is_routed, given, unread: OnceLock::new() };
+    let waiter = WaitingRequest { limiter, raw, is_routed, given, refusal_cause: OnceLock::new() };
     let answer = Call::new(&waiter, Verb::Acquire).wait_at_most(timeout).priority(priority).await;
-    answer.map_err(|denied| waiter.unread.into_inner().unwrap_or_else(|| denied.into()))
+    answer.map_err(|denied| waiter.refusal_cause.into_inner().unwrap_or_else(|| denied.into()))
 }
 
-impl<'a, H: Headers + Sync> Subject<'a> for &'a Waiter<'_, H> {
+impl<'a, H: Headers + Sync> Subject<'a> for &'a WaitingRequest<'_, H> {
     fn context(&self) -> &Context {
         self.limiter.context()
     }
@@ -147,7 +147,7 @@ impl<'a, H: Headers + Sync> Subject<'a> for &'a Waiter<'_, H> {
     fn plan<R>(&self, reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
         let (loaded, mut request) = (self.limiter.0.loaded.load(), self.given.clone());
         if let Err(refusal) = read(self.raw, self.is_routed, &loaded.evaluator, &mut request) {
-            self.unread.get_or_init(|| refusal);
+            self.refusal_cause.get_or_init(|| refusal);
             return decide(&Plan { refusal: Some(Reason::Invalid), ..Plan::new(&[]) });
         }
         let mut matched = Matched::new(self.context(), &request);

@@ -13,8 +13,8 @@ use throttlex_core::{Algorithm, Limit, Micros, Period};
 use super::framework::HeadersMut;
 use crate::LimitStatus;
 
-const STANDING: HeaderName = HeaderName::from_static("ratelimit");
-const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -44,9 +44,9 @@ pub enum Fields {
 
 /// Limits to describe in a response.
 #[derive(Clone, Copy)]
-pub(super) struct Report<'a> {
+pub(super) struct LimitReport<'a> {
     pub(super) limits: &'a [LimitStatus],
-    /// When they stood so. Only the `X-RateLimit` fields need it.
+    /// When the figures were taken. Only the `X-RateLimit` fields need it.
     pub(super) at: Micros,
     /// What the response's `Retry-After` says.
     pub(super) retry_after: Option<Duration>,
@@ -64,17 +64,17 @@ pub(super) struct PolicyName {
 #[derive(Default)]
 struct List(Vec<u8>);
 
-/// Keeps all that depends only on the limits, as a thread's responses mostly have the same few lists.
+/// Caches the text that depends only on the limits, as a thread's responses mostly have the same few lists.
 #[derive(Default)]
-struct Writer {
-    lists: Vec<Described>,
+struct FieldCache {
+    lists: Vec<CachedList>,
     /// The next to be replaced, once there is no more room.
     oldest: usize,
     standing: List,
 }
 
 /// A list of limits, and its `RateLimit-Policy`.
-struct Described {
+struct CachedList {
     items: Vec<Item>,
     policy: HeaderValue,
 }
@@ -99,11 +99,11 @@ enum Refill {
 }
 
 thread_local! {
-    static WRITER: RefCell<Writer> = RefCell::default();
+    static WRITER: RefCell<FieldCache> = RefCell::default();
 }
 
 impl Fields {
-    /// The time for a [`Report`], which is read only if these fields need it.
+    /// The time for a [`LimitReport`], which is read only if these fields need it.
     #[inline]
     pub(super) fn time(self, now: impl FnOnce() -> Micros) -> Micros {
         if self.has_x() { now() } else { 0 }
@@ -111,7 +111,7 @@ impl Fields {
 
     /// Adds to whatever another layer has written.
     #[inline]
-    pub(super) fn write(self, report: Report<'_>, headers: &mut impl HeadersMut) {
+    pub(super) fn write(self, report: LimitReport<'_>, headers: &mut impl HeadersMut) {
         if matches!(self, Self::Draft10 | Self::Both) && !report.limits.is_empty() {
             WRITER.with_borrow_mut(|writer| writer.write(report, headers));
         }
@@ -128,8 +128,8 @@ impl Fields {
 
 /// Takes the draft's fields out again.
 pub(super) fn delete_draft(headers: &mut impl HeadersMut) {
-    headers.delete(&POLICY);
-    headers.delete(&STANDING);
+    headers.delete(&RATELIMIT_POLICY);
+    headers.delete(&RATELIMIT);
 }
 
 /// Adds the two lines after another layer's. A client matches items by name, so a name that is taken gets `#2`,
@@ -144,7 +144,7 @@ fn add_renamed(mut lines: [HeaderValue; 2], headers: &mut impl HeadersMut) {
         })
     }
     let is_taken =
-        |name: &[u8]| headers.values(STANDING.as_str()).flat_map(pieces).any(|piece| piece == (name, true));
+        |name: &[u8]| headers.values(RATELIMIT.as_str()).flat_map(pieces).any(|piece| piece == (name, true));
     for line in &mut lines {
         let renamed = pieces(line.as_bytes()).map(|(piece, is_name)| {
             let numbered = (2..).map(|number: u32| [piece, format!("#{number}").as_bytes()].concat());
@@ -154,7 +154,7 @@ fn add_renamed(mut lines: [HeaderValue; 2], headers: &mut impl HeadersMut) {
             *line = renamed;
         }
     }
-    [POLICY, STANDING].into_iter().zip(lines).for_each(|(name, line)| headers.add(name, line));
+    [RATELIMIT_POLICY, RATELIMIT].into_iter().zip(lines).for_each(|(name, line)| headers.add(name, line));
 }
 
 impl Refill {
@@ -203,7 +203,7 @@ pub(super) fn policy_names(limits: &[LimitStatus]) -> impl Iterator<Item = (Poli
 }
 
 /// These fields hold one limit, so of several decisions the tightest is shown.
-fn write_x(report: Report<'_>, headers: &mut impl HeadersMut) {
+fn write_x(report: LimitReport<'_>, headers: &mut impl HeadersMut) {
     let deciding = report.limits.iter().filter(|limit| limit.is_deciding());
     let Some(status) = deciding.min_by_key(|limit| limit.remaining()) else { return };
     let shown = headers.first(&X_REMAINING).and_then(|shown| str::from_utf8(shown).ok()?.parse::<u64>().ok());
@@ -218,9 +218,9 @@ fn write_x(report: Report<'_>, headers: &mut impl HeadersMut) {
     }
 }
 
-impl Writer {
+impl FieldCache {
     #[inline]
-    fn write(&mut self, report: Report<'_>, headers: &mut impl HeadersMut) {
+    fn write(&mut self, report: LimitReport<'_>, headers: &mut impl HeadersMut) {
         let known = self.lists.iter().position(|list| list.is_of(report.limits));
         let position = known.unwrap_or_else(|| self.describe(report.limits));
         let (list, standing) = (&self.lists[position], &mut self.standing);
@@ -238,8 +238,8 @@ impl Writer {
                 }
             }
         }
-        match headers.add_first(POLICY, list.policy.clone()) {
-            true => headers.add(STANDING, standing.value()),
+        match headers.add_first(RATELIMIT_POLICY, list.policy.clone()) {
+            true => headers.add(RATELIMIT, standing.value()),
             false => add_renamed([list.policy.clone(), standing.value()], headers),
         }
     }
@@ -264,7 +264,7 @@ impl Writer {
                 policy.text(b";throttlex-cost=", unit.as_str(), None);
             }
         }
-        let (list, position) = (Described { items, policy: policy.value() }, self.oldest);
+        let (list, position) = (CachedList { items, policy: policy.value() }, self.oldest);
         match self.lists.get_mut(position) {
             Some(replaced) => *replaced = list,
             None => self.lists.push(list),
@@ -274,7 +274,7 @@ impl Writer {
     }
 }
 
-impl Described {
+impl CachedList {
     #[inline]
     fn is_of(&self, limits: &[LimitStatus]) -> bool {
         self.items.len() == limits.len()

@@ -9,10 +9,10 @@ use http::Response;
 use throttlex_core::Key;
 use throttlex_policy::{Evaluator, Request};
 
-use super::admitted::Grant;
+use super::admitted::Permission;
 use super::engine::{self, AnyLimiter};
 use super::framework::AnyMap;
-use super::options::Options;
+use super::options::GateOptions;
 use super::refusal::Refusal;
 use super::{Admission, Admitted, Framework, Head, Headers, Http, RawRequest};
 use crate::Limiter;
@@ -33,7 +33,7 @@ use crate::Limiter;
 /// | the server does not supply the client's address or the route, and it is needed | 500 | `INTERNAL` |
 #[must_use = "a gate does nothing until it is asked, or wraps a service"]
 pub struct GenericGate<L, F: Framework> {
-    pub(super) options: Arc<Options<F>>,
+    pub(super) options: Arc<GateOptions<F>>,
     pub(super) limiter: PhantomData<fn() -> L>,
 }
 
@@ -62,7 +62,7 @@ pub struct GenericGate<L, F: Framework> {
 pub type Gate<L> = GenericGate<L, Http>;
 
 /// An admission, or the response to send. Boxed, as it is moved several times with every request.
-pub(super) type Verdict<F> = Result<Admitted, Box<<F as Framework>::Response>>;
+pub(super) type GateResult<F> = Result<Admitted, Box<<F as Framework>::Response>>;
 
 impl<L> Gate<L> {
     /// Decides a request. [`finish`](Admitted::finish) what it gives once the response's head is known.
@@ -76,7 +76,7 @@ impl<L> Gate<L> {
     }
 }
 
-impl<F: Framework> Options<F> {
+impl<F: Framework> GateOptions<F> {
     /// Whether [`decide`](Self::decide) is always ready when first polled.
     #[cfg(feature = "tower")]
     #[inline]
@@ -85,7 +85,7 @@ impl<F: Framework> Options<F> {
     }
 
     #[inline]
-    pub(super) async fn decide(&self, mut head: Head<'_, F>) -> Verdict<F> {
+    pub(super) async fn decide(&self, mut head: Head<'_, F>) -> GateResult<F> {
         let peer = self.peer.as_ref().map_or(head.address, |find| find(head.extensions));
         head.address = peer.map(|peer| peer.to_canonical());
         if let Some(proxies) = &self.proxies {
@@ -104,14 +104,14 @@ impl<F: Framework> Options<F> {
         let key = key.or_else(|| Some(head.ip()?.to_key_bytes())).ok_or_else(|| Box::new(Refusal::NoPeer))?;
         let cost = self.cost.as_ref().map_or(1, |cost| cost(head));
         let call = match self.timeout {
-            None if !self.hands_on && !engine::needs_permit(limiter) => {
-                return Ok(self.admit(Grant::Checked(limiter.check(key).cost(cost).await?)));
+            None if !self.exposes_admission && !engine::needs_permit(limiter) => {
+                return Ok(self.admit(Permission::Checked(limiter.check(key).cost(cost).await?)));
             }
             None => limiter.acquire(key),
             // The limits may change while a request waits, so a waiter always takes a permit.
             Some(timeout) => limiter.acquire(key).wait_at_most(timeout).priority(self.priority(head)),
         };
-        Ok(self.admit(Grant::Held(Some(Admission::new(call.cost(cost).await?, head.ip(), None)))))
+        Ok(self.admit(Permission::Held(Some(Admission::new(call.cost(cost).await?, head.ip(), None)))))
     }
 
     pub(super) fn priority(&self, head: &Head<'_, F>) -> i32 {
@@ -133,12 +133,12 @@ impl<F: Framework> Options<F> {
     }
 
     #[inline]
-    pub(super) fn admit(&self, grant: Grant) -> Admitted {
+    pub(super) fn admit(&self, permission: Permission) -> Admitted {
         Admitted {
-            grant,
+            permission,
             fields: self.fields,
             at: self.fields.time(|| self.limiter.now()),
-            hands_on: self.hands_on,
+            exposes_admission: self.exposes_admission,
         }
     }
 }

@@ -19,6 +19,7 @@ mod body;
 #[cfg(any(feature = "tower", feature = "reqwest"))]
 mod client;
 mod engine;
+mod evaluation;
 mod fields;
 mod framework;
 mod gate;
@@ -32,7 +33,6 @@ mod readings;
 mod refusal;
 #[cfg(feature = "tower")]
 mod tower;
-mod treatment;
 
 pub use admission::Admission;
 pub use admitted::Admitted;

@@ -1,4 +1,4 @@
-//! What a gate can be told.
+//! A gate's options.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -13,25 +13,25 @@ use super::engine::AnyLimiter;
 use super::{Fields, Framework, GenericGate, Head, TrustedProxies};
 use crate::{Denied, Limiter, PolicyLimiter};
 
-/// A limiter, and all that its gate has been told.
-pub(super) struct Options<F: Framework> {
+/// A gate's limiter and options.
+pub(super) struct GateOptions<F: Framework> {
     pub(super) limiter: AnyLimiter,
     #[cfg(feature = "tower")]
     pub(super) in_memory: bool,
     pub(super) timeout: Option<Duration>,
     /// Whether handlers get an `Admission`.
-    pub(super) hands_on: bool,
+    pub(super) exposes_admission: bool,
     pub(super) fields: Fields,
     pub(super) proxies: Option<TrustedProxies>,
     pub(super) peer: Option<Arc<FindPeer<F>>>,
-    pub(super) key: Option<Arc<Ask<F, Option<KeyBytes>>>>,
-    pub(super) cost: Option<Arc<Ask<F, u64>>>,
-    pub(super) priority: Option<Arc<Ask<F, i32>>>,
+    pub(super) key: Option<Arc<RequestFn<F, Option<KeyBytes>>>>,
+    pub(super) cost: Option<Arc<RequestFn<F, u64>>>,
+    pub(super) priority: Option<Arc<RequestFn<F, i32>>>,
     pub(super) attributes: Option<Arc<AddAttributes<F>>>,
     pub(super) on_denied: Option<Arc<EditDenial<F>>>,
 }
 
-type Ask<F, T> = dyn Fn(&Head<'_, F>) -> T + Send + Sync;
+type RequestFn<F, T> = dyn Fn(&Head<'_, F>) -> T + Send + Sync;
 type FindPeer<F> = dyn Fn(&<F as Framework>::Extensions) -> Option<IpAddr> + Send + Sync;
 type AddAttributes<F> = dyn for<'a> Fn(&'a Head<'a, F>, Request<'a>) -> Request<'a> + Send + Sync;
 type EditDenial<F> = dyn Fn(&Denied, &Head<'_, F>, &mut <F as Framework>::Response) + Send + Sync;
@@ -47,12 +47,12 @@ impl<L: Into<AnyLimiter>, F: Framework> GenericGate<L, F> {
     /// extensions.
     pub fn new(limiter: L) -> Self {
         let limiter = limiter.into();
-        let options = Options {
+        let options = GateOptions {
             #[cfg(feature = "tower")]
             in_memory: limiter.is_in_memory(),
             limiter,
             timeout: None,
-            hands_on: false,
+            exposes_admission: false,
             fields: Fields::default(),
             proxies: None,
             peer: None,
@@ -81,7 +81,7 @@ impl<L: Into<AnyLimiter>, F: Framework> GenericGate<L, F> {
     /// Gives handlers an [`Admission`](super::Admission), with which they can read the decision and settle
     /// a cost. It takes more time, and can take more memory for each key, than only counting the request.
     pub fn with_admission(self) -> Self {
-        self.with(|options| options.hands_on = true)
+        self.with(|options| options.exposes_admission = true)
     }
 
     /// Sets what each request costs, which is 1 by default. Under a policy it replaces the cost of a
@@ -114,7 +114,7 @@ impl<L: Into<AnyLimiter>, F: Framework> GenericGate<L, F> {
         self.with(|options| options.on_denied = Some(Arc::new(edit)))
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Options<F>)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut GateOptions<F>)) -> Self {
         change(Arc::make_mut(&mut self.options));
         self
     }
@@ -152,7 +152,7 @@ impl<F: Framework> GenericGate<PolicyLimiter, F> {
     }
 }
 
-impl<F: Framework> Clone for Options<F> {
+impl<F: Framework> Clone for GateOptions<F> {
     fn clone(&self) -> Self {
         Self {
             limiter: self.limiter.clone(),
@@ -168,7 +168,7 @@ impl<F: Framework> Clone for Options<F> {
     }
 }
 
-impl<F: Framework> fmt::Debug for Options<F> {
+impl<F: Framework> fmt::Debug for GateOptions<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.limiter.fmt(f)
     }

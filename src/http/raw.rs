@@ -109,29 +109,29 @@ impl<'a, H: Headers + ?Sized> RawRequest<'a, H> {
             match name {
                 "method" => {
                     let method = self.method.map(|method| respelled(method.into(), u8::to_ascii_uppercase));
-                    readings.offer(name, method)?;
+                    readings.add(name, method)?;
                 }
                 "path" => match self.path {
                     Some(raw) if !path::is_plain(raw) => {
-                        readings.offer(name, path::readings(bounded(name, raw)?))?
+                        readings.add(name, path::readings(bounded(name, raw)?))?
                     }
-                    plain => readings.offer(name, plain.map(Cow::from))?,
+                    plain => readings.add(name, plain.map(Cow::from))?,
                 },
                 "host" => {
                     let named = self.host.map(Cow::from).into_iter().chain(self.header(name, "host")?);
-                    readings.offer(name, named.map(host))?;
+                    readings.add(name, named.map(host))?;
                 }
-                "route" => readings.offer(name, self.route.map(Cow::from))?,
-                "bearer" => readings.offer(name, self.header(name, "authorization")?.filter_map(bearer))?,
+                "route" => readings.add(name, self.route.map(Cow::from))?,
+                "bearer" => readings.add(name, self.header(name, "authorization")?.filter_map(bearer))?,
                 _ => match name.split_once('.') {
-                    Some(("header", field)) => readings.offer(name, self.header(name, field)?)?,
+                    Some(("header", field)) => readings.add(name, self.header(name, field)?)?,
                     Some(("query", wanted)) => {
                         let pairs = match &query {
                             Some(pairs) => pairs,
                             None => query.insert(parameters(bounded(name, self.query.unwrap_or_default())?)?),
                         };
                         let values = pairs.iter().filter(|(name, _)| name == wanted);
-                        readings.offer(name, values.map(|(_, value)| value.clone()))?;
+                        readings.add(name, values.map(|(_, value)| value.clone()))?;
                     }
                     _ => {}
                 },

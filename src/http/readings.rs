@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 use throttlex_policy::{Evaluator, Flow, Request};
 
-use super::treatment::{Charge, Treatment};
+use super::evaluation::{Evaluation, MatchedRule};
 use super::{Unreadable, path};
 
 /// The most readings that are tried for one request.
@@ -27,7 +27,7 @@ pub(super) struct Readings<'a, 'r> {
     choices: Vec<(&'a str, Vec<Cow<'a, str>>)>,
     count: usize,
     is_head: bool,
-    /// Whether the path is the gate's to respell, which it is unless the application has set it.
+    /// Whether the gate has set the path. One that the application has set is left as it is.
     owns_path: bool,
     has_slash: bool,
     /// The length of a reading's values, at most.
@@ -35,7 +35,7 @@ pub(super) struct Readings<'a, 'r> {
     longest: (usize, &'a str),
 }
 
-/// One way to write a reading.
+/// A reading, or one of its aliases.
 #[derive(Clone, Copy)]
 struct Spelling {
     reading: usize,
@@ -58,7 +58,7 @@ impl<'a, 'r> Readings<'a, 'r> {
 
     /// Gives an attribute every value that the application may take it to have.
     #[inline]
-    pub(super) fn offer(
+    pub(super) fn add(
         &mut self,
         name: &'a str,
         values: impl IntoIterator<Item = Cow<'a, str>>,
@@ -116,72 +116,72 @@ impl<'a, 'r> Readings<'a, 'r> {
             _ => Vec::from_iter(sent),
         };
         let mut trial = self.request.clone();
-        let mut treated: Vec<_> =
-            (0..self.count).map(|reading| self.treat(reading, &paths, &mut trial)).collect();
+        let mut evaluated: Vec<_> =
+            (0..self.count).map(|reading| self.evaluate_with_aliases(reading, &paths, &mut trial)).collect();
         // Readings of a path may differ in their keys, but a less plain one must keep those of a plainer one.
         let rank = |reading: usize| reading % paths.len().max(1);
         let covers =
-            |one: usize, other: usize| treated[one].0.covers(&treated[other].0, rank(other) < rank(one));
+            |one: usize, other: usize| evaluated[one].0.covers(&evaluated[other].0, rank(other) < rank(one));
         let Some(chosen) = (0..self.count).find(|one| (0..self.count).all(|other| covers(*one, other)))
         else {
             return Err(Unreadable::Ambiguous(
                 self.choices.iter().map(|(name, _)| (*name).to_owned()).collect(),
             ));
         };
-        let (treatment, (spelling, own)) = treated.swap_remove(chosen);
+        let (evaluation, (spelling, own)) = evaluated.swap_remove(chosen);
         let values: Vec<_> =
             self.values(spelling, &paths).map(|(name, value)| (name, value.to_owned())).collect();
         drop(trial);
         values.into_iter().for_each(|(name, value)| self.request.set(name, value));
-        treatment.impose(&own, self.evaluator, self.request);
+        evaluation.apply_to(&own, self.evaluator, self.request);
         Ok(())
     }
 
-    /// What a reading and its aliases are subject to together. Also gives the plainest of those spellings
-    /// that has the same flow, and what that is subject to alone.
-    fn treat<'t>(
+    /// The combined evaluation of a reading and its aliases. Also returns the spelling to give the limiter, which
+    /// is the most canonical one with the same flow, and its own evaluation.
+    fn evaluate_with_aliases<'t>(
         &'t self,
         reading: usize,
         paths: &[&'t str],
         trial: &mut Request<'t>,
-    ) -> (Treatment, (Spelling, Treatment)) {
+    ) -> (Evaluation, (Spelling, Evaluation)) {
         let sent = Spelling { reading, as_get: false, trimmed: false };
-        let mut plainest = (sent, self.evaluate(sent, paths, trial));
-        let mut together = plainest.1.clone();
+        let mut canonical = (sent, self.evaluate(sent, paths, trial));
+        let mut together = canonical.1.clone();
         for (as_get, trimmed) in [(true, false), (false, true), (true, true)] {
             if (self.is_head || !as_get) && (self.has_slash || !trimmed) {
                 let spelling = Spelling { reading, as_get, trimmed };
                 let alias = self.evaluate(spelling, paths, trial);
                 if together.add_alias(&alias, trial.own_cost()) {
-                    plainest = (spelling, alias);
+                    canonical = (spelling, alias);
                 }
             }
         }
-        (together, plainest)
+        (together, canonical)
     }
 
-    fn evaluate<'t>(&'t self, spelling: Spelling, paths: &[&'t str], trial: &mut Request<'t>) -> Treatment {
+    fn evaluate<'t>(&'t self, spelling: Spelling, paths: &[&'t str], trial: &mut Request<'t>) -> Evaluation {
         self.values(spelling, paths).for_each(|(name, value)| trial.set(name, value));
-        let mut charges = Vec::new();
+        let mut rules = Vec::new();
         let flow = self.evaluator.evaluate(trial, |found| {
-            charges.push(Charge::new(found.rule, found.limits.clone()));
+            rules.push(MatchedRule::new(found.rule, found.limits.clone()));
         });
         let line = if flow == Flow::Rules { None } else { self.evaluator.deciding_line(trial) };
         if self.count > 1 {
             let plain = Spelling { as_get: true, trimmed: true, ..spelling };
             self.values(plain, paths).for_each(|(name, value)| trial.set(name, value));
-            charges.iter_mut().for_each(|charge| charge.key = self.evaluator.key(charge.rule, trial));
+            rules.iter_mut().for_each(|matched| matched.key = self.evaluator.key(matched.rule, trial));
             paths.first().into_iter().for_each(|_| trial.set("path", ""));
-            for charge in &mut charges {
+            for matched in &mut rules {
                 let names =
-                    charge.limits.iter().filter_map(|limit| Some((limit.cost_name()?, limit.default_cost)));
-                charge.costs = names
+                    matched.limits.iter().filter_map(|limit| Some((limit.cost_name()?, limit.default_cost)));
+                matched.costs = names
                     .map(|(name, default)| (name, trial.named_cost_or(name.as_str(), default)))
                     .collect();
-                charge.pathless_key = self.evaluator.key(charge.rule, trial);
+                matched.pathless_key = self.evaluator.key(matched.rule, trial);
             }
         }
-        Treatment { flow, line, charges }
+        Evaluation { flow, line, rules }
     }
 
     /// The attributes in which spellings differ, with this one's values.

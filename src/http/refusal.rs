@@ -8,8 +8,8 @@ use http::{HeaderValue, Response, StatusCode};
 use serde_json::json;
 use throttlex_core::{Micros, Reason};
 
-use super::fields::{Report, policy_names, seconds};
-use super::options::Options;
+use super::fields::{LimitReport, policy_names, seconds};
+use super::options::GateOptions;
 use super::{Framework, Head, Unreadable, grpc};
 use crate::Denied;
 
@@ -37,7 +37,7 @@ pub(super) enum Refusal {
 pub(super) struct FromHandler(pub(super) Denied);
 
 impl Refusal {
-    pub(super) fn response<F: Framework>(&self, options: &Options<F>, head: &Head<'_, F>) -> F::Response {
+    pub(super) fn response<F: Framework>(&self, options: &GateOptions<F>, head: &Head<'_, F>) -> F::Response {
         let (mut response, denied) = (self.without_fields(grpc::content_type(head.headers)), self.denied());
         if let Some(denied) = denied {
             let at = options.fields.time(|| options.limiter.now());
@@ -98,8 +98,8 @@ pub(super) fn status(denied: &Denied) -> StatusCode {
     }
 }
 
-pub(super) fn report(denied: &Denied, at: Micros) -> Report<'_> {
-    Report { limits: denied.limits(), at, retry_after: wait(denied), denies: true }
+pub(super) fn report(denied: &Denied, at: Micros) -> LimitReport<'_> {
+    LimitReport { limits: denied.limits(), at, retry_after: wait(denied), denies: true }
 }
 
 /// What `Retry-After` says.

@@ -9,25 +9,25 @@ use throttlex::{Policy, Request, StoreError, Usage};
 
 use crate::args::Target;
 use crate::key_label::key_label;
-use crate::live::{Access, Live};
+use crate::live::{Access, LiveLimiter};
 use crate::wording::{list, span};
 
-pub enum Order {
+pub enum KeyAction {
     Block(Duration),
     Unblock,
     Reset,
 }
 
-/// Acts only once it is sure of the key: a slip must not hit a key that many share.
-pub fn run(target: &Target, order: Order, out: &mut impl Write) -> Result<()> {
+/// Refuses a request with a missing or unknown attribute, so that a typo cannot act on a key that many share.
+pub fn run(target: &Target, action: KeyAction, out: &mut impl Write) -> Result<()> {
     let (policy, name) = (Policy::from_file(&target.file)?, &target.rule);
-    let (sent, functions) = (target.facts.sent()?, target.facts.functions()?);
+    let (sent, functions) = (target.request.sent()?, target.request.functions()?);
     let evaluator = functions.evaluator(&policy)?;
     let mut request = Request::new();
     sent.read(&evaluator, &mut request)?;
     let position = position(&policy, name)?;
-    if let Some(doubt) = target.facts.doubts(&policy).next() {
-        bail!(doubt);
+    if let Some(likely_mistake) = target.request.likely_mistakes(&policy).next() {
+        bail!(likely_mistake);
     }
     let (rule, key) = (&policy.rules()[position], evaluator.key(position, &request));
     functions.require_answers()?;
@@ -35,36 +35,39 @@ pub fn run(target: &Target, order: Order, out: &mut impl Write) -> Result<()> {
         bail!("rule {name} is keyed per {per}, and `{missing}` is missing");
     }
     ensure!(
-        rule.per().is_some() || target.facts.attributes().next().is_none(),
+        rule.per().is_some() || target.request.attributes().next().is_none(),
         "rule {name} has no `per`, so everybody shares its one key: give no attributes to act on that"
     );
 
-    let live = Live::connect(&target.deployment, &policy, &functions, Access::Write)?;
+    let live = LiveLimiter::connect(&target.deployment, &policy, &functions, Access::Write)?;
     let limits = evaluator.assume(position, &request).limits;
     let before = match live.usage(rule, &request) {
-        // A reset is the cure for state that cannot be read.
+        // State that cannot be read must not stop a reset, which is how to clear it.
         Err(error)
-            if matches!((&order, error.downcast_ref()), (Order::Reset, Some(StoreError::BadState(_)))) =>
+            if matches!(
+                (&action, error.downcast_ref()),
+                (KeyAction::Reset, Some(StoreError::BadState(_)))
+            ) =>
         {
             None
         }
         usage => Some(usage?),
     };
     let handle = live.limiter.rule(name)?;
-    match order {
-        Order::Block(duration) => block_on(handle.block(&request, duration)),
-        Order::Unblock => block_on(handle.unblock(&request)),
-        Order::Reset => block_on(handle.reset(&request)),
+    match action {
+        KeyAction::Block(duration) => block_on(handle.block(&request, duration)),
+        KeyAction::Unblock => block_on(handle.unblock(&request)),
+        KeyAction::Reset => block_on(handle.reset(&request)),
     }?;
-    let outcome = match (order, before.as_ref().and_then(Usage::banned_for)) {
-        (Order::Block(wanted), Some(ban)) if ban > wanted => format!("stays banned for {}", span(ban)),
-        (Order::Block(wanted), _) => format!("blocked for {}", span(wanted)),
-        (Order::Unblock, Some(ban)) => format!("unblocked, with {} to go", span(ban)),
-        (Order::Unblock, None) => "was not banned".to_owned(),
-        (Order::Reset, _) if before.as_ref().is_some_and(is_unused) => {
+    let outcome = match (action, before.as_ref().and_then(Usage::banned_for)) {
+        (KeyAction::Block(wanted), Some(ban)) if ban > wanted => format!("stays banned for {}", span(ban)),
+        (KeyAction::Block(wanted), _) => format!("blocked for {}", span(wanted)),
+        (KeyAction::Unblock, Some(ban)) => format!("unblocked, with {} to go", span(ban)),
+        (KeyAction::Unblock, None) => "was not banned".to_owned(),
+        (KeyAction::Reset, _) if before.as_ref().is_some_and(is_unused) => {
             format!("reset; it had used nothing of {limits}")
         }
-        (Order::Reset, _) => "reset".to_owned(),
+        (KeyAction::Reset, _) => "reset".to_owned(),
     };
     let shadow = if rule.terms().shadow { " (a shadow rule, which denies nothing)" } else { "" };
     Ok(writeln!(out, "rule {name}{shadow}, key {}: {outcome}", key_label(rule, &key, &request))?)

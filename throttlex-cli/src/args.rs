@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser};
 use throttlex::http::TrustedProxies;
 
-use crate::suggest::Period;
+use crate::suggest::PeakPeriod;
 use crate::traffic::NamedFormat;
 
 /// Check, test, explain and replay rate-limit policies, suggest limits, and act on live keys
@@ -73,9 +73,9 @@ pub struct Test {
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
-    pub http: Http,
+    pub http: HttpArgs,
     #[command(flatten)]
-    pub tables: Tables,
+    pub tables: FunctionArgs,
 }
 
 #[derive(Args)]
@@ -83,7 +83,7 @@ pub struct Explain {
     /// The policy file
     pub file: PathBuf,
     #[command(flatten)]
-    pub facts: Facts,
+    pub request: RequestArgs,
     /// What the request costs under limits that have no `cost` of their own
     #[arg(long, value_name = "N", default_value_t = 1, requires = "name")]
     pub cost: u64,
@@ -103,7 +103,7 @@ pub struct Target {
     /// The rule's name
     pub rule: String,
     #[command(flatten)]
-    pub facts: Facts,
+    pub request: RequestArgs,
     #[command(flatten)]
     pub deployment: Deployment,
 }
@@ -156,8 +156,8 @@ pub struct Suggest {
     #[arg(long, value_name = "NAME")]
     pub cost: Option<String>,
     /// The period of the suggested limit
-    #[arg(long, value_enum, default_value_t = Period::Minute)]
-    pub period: Period,
+    #[arg(long, value_enum, default_value_t = PeakPeriod::Minute)]
+    pub period: PeakPeriod,
     /// The largest share of keys that the suggested limit may deny
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = share)]
     pub share: Share,
@@ -176,12 +176,12 @@ pub struct Traffic {
     #[arg(value_name = "TRAFFIC")]
     pub path: PathBuf,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: ReadingArgs,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading traffic")]
-pub struct Reading {
+pub struct ReadingArgs {
     /// An nginx log_format string, or alb, caddy, cloudflare, combined, envoy, haproxy, iis, ingress-nginx,
     /// nginx-main, traefik or w3c
     #[arg(long, value_name = "FORMAT")]
@@ -200,13 +200,13 @@ pub struct Reading {
     #[arg(long, value_name = "CIDRS", value_parser = proxies, conflicts_with = "no_http")]
     pub trust: Option<TrustedProxies>,
     #[command(flatten)]
-    pub http: Http,
+    pub http: HttpArgs,
     #[command(flatten)]
-    pub tables: Tables,
+    pub tables: FunctionArgs,
 }
 
 #[derive(Args)]
-pub struct Http {
+pub struct HttpArgs {
     /// Take ip, method, path, host and headers as written, for a program that does not use the HTTP gate
     #[arg(long)]
     pub no_http: bool,
@@ -214,18 +214,18 @@ pub struct Http {
 
 /// What is known of one request.
 #[derive(Args)]
-pub struct Facts {
+pub struct RequestArgs {
     /// Attributes, such as user=alice, and results of the program's functions, such as 'country(192.0.2.7)=DE'
     #[arg(value_name = "NAME=VALUE", value_parser = pair)]
     pub given: Vec<(String, String)>,
     #[command(flatten)]
-    pub http: Http,
+    pub http: HttpArgs,
     #[command(flatten)]
-    pub tables: Tables,
+    pub tables: FunctionArgs,
 }
 
 #[derive(Args)]
-pub struct Tables {
+pub struct FunctionArgs {
     /// A CSV file that stands in for one of the program's functions: each row has arguments, then the result
     #[arg(id = "function", long, value_name = "NAME=FILE", value_parser = pair)]
     pub files: Vec<(String, String)>,

@@ -14,7 +14,7 @@ use crate::functions::Functions;
 use crate::wording::{counted, list, path};
 
 /// What has been found in one file.
-struct Findings {
+struct CheckResult {
     /// `None` if the text is no policy.
     policy: Option<Policy>,
     error: Option<Error>,
@@ -25,21 +25,21 @@ struct Findings {
 pub fn run(args: &Check, out: &mut impl Write) -> io::Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
     for file in &args.files {
-        let findings = Findings::of(file, args);
+        let result = CheckResult::of(file, args);
         if args.json {
-            writeln!(out, "{}", console::without_passwords(&findings.json(file).to_string()))?;
+            writeln!(out, "{}", console::without_passwords(&result.json(file).to_string()))?;
         } else {
-            findings.write(file, out)?;
+            result.write(file, out)?;
         }
         out.flush()?;
-        if !findings.passes {
+        if !result.passes {
             code = ExitCode::FAILURE;
         }
     }
     Ok(code)
 }
 
-impl Findings {
+impl CheckResult {
     fn of(file: &Path, args: &Check) -> Self {
         let policy = match Policy::from_file(file) {
             Ok(policy) => policy,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use throttlex::{Allowed, Denied};
 
-use crate::player::Refusal;
+use crate::player::Rejection;
 
 #[derive(Serialize)]
 pub struct DecisionLine {
@@ -20,13 +20,13 @@ pub struct DecisionLine {
 }
 
 impl DecisionLine {
-    pub fn new(line: Option<u64>, answer: &Result<Allowed, Refusal>) -> Self {
+    pub fn new(line: Option<u64>, answer: &Result<Allowed, Rejection>) -> Self {
         let (rule, limits, remaining, reset_after) = match answer {
             Ok(allowed) => (allowed.rule(), allowed.limits(), allowed.remaining(), allowed.reset_after()),
-            Err(Refusal::Denied(denied)) => {
+            Err(Rejection::Denied(denied)) => {
                 (denied.rule(), denied.limits(), denied.remaining(), denied.reset_after())
             }
-            Err(Refusal::Unreadable(_)) => Default::default(),
+            Err(Rejection::Unreadable(_)) => Default::default(),
         };
         let (refusal, limited) = (answer.as_ref().err(), !limits.is_empty());
         let micros = |duration: Duration| duration.as_micros() as u64;
@@ -36,7 +36,7 @@ impl DecisionLine {
             rule,
             reason: refusal.map(|refusal| refusal.reason().as_str()),
             remaining: limited.then_some(remaining),
-            retry_after_us: refusal.and_then(Refusal::denied).and_then(Denied::retry_after).map(micros),
+            retry_after_us: refusal.and_then(Rejection::denied).and_then(Denied::retry_after).map(micros),
             reset_after_us: limited.then(|| micros(reset_after)),
         }
     }

@@ -11,26 +11,26 @@ use crate::args::Explain;
 use crate::console::{printable, warn};
 use crate::decision_line::DecisionLine;
 use crate::key_label::key_label;
-use crate::live::{Access, Live, usage_json, write_usage};
-use crate::needs::Needs;
-use crate::player::Refusal;
+use crate::live::{Access, LiveLimiter, usage_json, write_usage};
+use crate::needs::PermitNeeds;
+use crate::player::Rejection;
 use crate::wording::{list, span};
 
-/// All that is said of a request. Nothing is printed unless Redis has answered everything.
-struct Account<'a> {
+/// Everything that `explain` prints. Nothing is printed unless Redis has answered everything.
+struct ExplainOutput<'a> {
     policy: &'a Policy,
     request: Request<'a>,
     explanation: Explanation,
-    /// With Redis, for each rule that applies: its usage, or why that is out of sight.
+    /// With Redis, for each rule that applies: its usage, or why that cannot be read.
     usages: Vec<Option<Result<Usage>>>,
     /// With Redis, what a request would be told now, and the rules that this leaves out.
-    verdict: Option<(Result<Allowed, Refusal>, Vec<&'static str>)>,
+    verdict: Option<(Result<Allowed, Rejection>, Vec<&'static str>)>,
 }
 
 pub fn run(args: &Explain, out: &mut impl Write) -> Result<()> {
     let policy = Policy::from_file(&args.file)?;
-    let (sent, functions) = (args.facts.sent()?.cost(args.cost), args.facts.functions()?);
-    args.facts.doubts(&policy).for_each(warn);
+    let (sent, functions) = (args.request.sent()?.cost(args.cost), args.request.functions()?);
+    args.request.likely_mistakes(&policy).for_each(warn);
     let evaluator = functions.evaluator(&policy)?;
     let mut request = Request::new();
     match sent.read(&evaluator, &mut request) {
@@ -45,15 +45,15 @@ pub fn run(args: &Explain, out: &mut impl Write) -> Result<()> {
     functions.require_answers()?;
 
     let usages = explanation.rules.iter().map(|_| None).collect();
-    let mut account = Account { policy: &policy, request, explanation, usages, verdict: None };
+    let mut output = ExplainOutput { policy: &policy, request, explanation, usages, verdict: None };
     if args.deployment.name.is_some() {
-        account.ask(&Live::connect(&args.deployment, &policy, &functions, Access::Read)?)?;
+        output.ask(&LiveLimiter::connect(&args.deployment, &policy, &functions, Access::Read)?)?;
     }
-    Ok(if args.json { writeln!(out, "{}", account.json()) } else { account.write(out) }?)
+    Ok(if args.json { writeln!(out, "{}", output.json()) } else { output.write(out) }?)
 }
 
-impl Account<'_> {
-    fn ask(&mut self, live: &Live) -> Result<()> {
+impl ExplainOutput<'_> {
+    fn ask(&mut self, live: &LiveLimiter) -> Result<()> {
         let mut unseen = Vec::new();
         for (index, (rule, (_, finding))) in
             self.policy.rules().iter().zip(&self.explanation.rules).enumerate()
@@ -63,12 +63,12 @@ impl Account<'_> {
                 Ok(_) => Ok(live.usage(rule, &self.request)?),
                 Err(why) => Err(why),
             };
-            if !rule.terms().shadow && (usage.is_err() || Needs::of(rule).outcomes) {
+            if !rule.terms().shadow && (usage.is_err() || PermitNeeds::of(rule).outcomes) {
                 unseen.push(rule.name().as_str());
             }
             self.usages[index] = Some(usage);
         }
-        self.verdict = Some((live.peek(&self.request)?.map_err(Refusal::Denied), unseen));
+        self.verdict = Some((live.peek(&self.request)?.map_err(Rejection::Denied), unseen));
         Ok(())
     }
 

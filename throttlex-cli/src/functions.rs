@@ -14,11 +14,11 @@ use crate::traffic::{Lines, Row, SEPARATORS};
 use crate::wording::{NOT_UTF_8, excerpt, list};
 
 /// Results by arguments. An empty result is a missing attribute.
-type Table = HashMap<Vec<String>, String>;
+type ResultTable = HashMap<Vec<String>, String>;
 
 #[derive(Default)]
 pub struct Functions {
-    tables: HashMap<String, Arc<Table>>,
+    tables: HashMap<String, Arc<ResultTable>>,
     unanswered: Arc<OnceLock<String>>,
 }
 

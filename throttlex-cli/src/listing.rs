@@ -11,7 +11,7 @@ use crate::admin::position;
 use crate::args::Listing;
 use crate::console::{printable, warn};
 use crate::functions::Functions;
-use crate::live::{Access, Live, usage_json};
+use crate::live::{Access, LiveLimiter, usage_json};
 use crate::table::{self, Align};
 use crate::wording::{list, number, span};
 
@@ -22,7 +22,7 @@ pub fn run(args: &Listing, top: Option<usize>, out: &mut impl Write) -> Result<(
         Some(name) => std::slice::from_ref(&policy.rules()[position(&policy, name)?]),
         None => policy.rules(),
     };
-    let live = Live::connect(&args.deployment, &policy, &Functions::default(), Access::Read)?;
+    let live = LiveLimiter::connect(&args.deployment, &policy, &Functions::default(), Access::Read)?;
     // It is an error if there is nothing to look at.
     if let Some(first) = rules.first().filter(|_| rules.iter().all(|rule| live.store(rule).is_err())) {
         live.store(first)?;

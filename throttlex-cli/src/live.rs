@@ -15,14 +15,14 @@ use throttlex::{Allowed, Denied, KeyBytes, Limit, Limits, MemoryStore, Name};
 use throttlex::{Policy, PolicyLimiter, Request, RuleHandle, StoreError, Usage};
 
 use crate::args::Deployment;
+use crate::blocking_store::{BlockingStore, TIMEOUT};
 use crate::functions::Functions;
-use crate::patient::{Patient, TIMEOUT};
 use crate::wording::{list, number, span};
 
-pub struct Live {
+pub struct LiveLimiter {
     /// Stores that the command line does not name are empty ones in memory.
     pub limiter: PolicyLimiter,
-    stores: HashMap<String, Arc<Patient>>,
+    stores: HashMap<String, Arc<BlockingStore>>,
 }
 
 /// What a command does to the stores.
@@ -32,7 +32,7 @@ pub enum Access {
     Write,
 }
 
-impl Live {
+impl LiveLimiter {
     pub fn connect(
         deployment: &Deployment,
         policy: &Policy,
@@ -49,7 +49,7 @@ impl Live {
             let redis =
                 deployment.prefix.iter().fold(RedisStore::builder(url), |redis, prefix| redis.prefix(prefix));
             let redis = if access == Access::Read { redis.read_only() } else { redis };
-            let redis = Arc::new(Patient::new(block_on(redis.connect())?));
+            let redis = Arc::new(BlockingStore::new(block_on(redis.connect())?));
             builder = builder.named_store(store, redis.clone());
             stores.insert(store.to_owned(), redis);
         }
@@ -59,8 +59,8 @@ impl Live {
         Ok(Self { limiter: builder.build()?, stores })
     }
 
-    /// The Redis that has a rule's state, or else why that is out of reach.
-    pub fn store(&self, rule: &Rule) -> Result<&Patient> {
+    /// The Redis that has a rule's state, or else why the command cannot reach it.
+    pub fn store(&self, rule: &Rule) -> Result<&BlockingStore> {
         let store = rule.store().unwrap_or("default");
         self.stores.get(store).map(|redis| &**redis).ok_or_else(|| match store {
             "local" => {
@@ -91,12 +91,12 @@ impl Live {
     /// What a check would say. It is an error, never a degraded answer, if Redis has failed.
     pub fn peek(&self, request: &Request<'_>) -> Result<Result<Allowed, Denied>> {
         let answer = self.limiter.peek(request).blocking();
-        self.stores.values().try_for_each(|store| store.health())?;
+        self.stores.values().try_for_each(|store| store.first_error())?;
         Ok(answer)
     }
 }
 
-/// The question to a store of where `key` stands under a rule of the limiter `name`.
+/// The store request that peeks at `key` under a rule of the limiter `name`.
 pub fn peek(name: Name, rule: &Rule, key: KeyBytes, limits: &Limits) -> Charges {
     let nothing =
         |(limit, quota): &(Limit, Quota)| Charge { cost_name: limit.cost_name(), ..Charge::new(*quota, 0) };

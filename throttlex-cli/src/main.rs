@@ -2,22 +2,22 @@
 
 mod admin;
 mod args;
+mod blocking_store;
 mod check;
 mod console;
 mod decision_line;
 mod distribution;
 mod explain;
-mod facts;
 mod functions;
 mod key_label;
 mod listing;
 mod live;
 mod needs;
-mod patient;
 mod player;
 mod progress;
 mod replay;
-mod sent;
+mod request_args;
+mod sent_request;
 mod sorter;
 mod suggest;
 mod table;
@@ -31,7 +31,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use admin::Order;
+use admin::KeyAction;
 use args::Command;
 use console::Output;
 
@@ -57,9 +57,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Test(args) => code = test::run(&args, &mut out)?,
         Command::Suggest(args) => suggest::run(&args, &mut out)?,
         Command::Explain(args) => explain::run(&args, &mut out)?,
-        Command::Block { target, duration } => admin::run(&target, Order::Block(duration), &mut out)?,
-        Command::Unblock(target) => admin::run(&target, Order::Unblock, &mut out)?,
-        Command::Reset(target) => admin::run(&target, Order::Reset, &mut out)?,
+        Command::Block { target, duration } => admin::run(&target, KeyAction::Block(duration), &mut out)?,
+        Command::Unblock(target) => admin::run(&target, KeyAction::Unblock, &mut out)?,
+        Command::Reset(target) => admin::run(&target, KeyAction::Reset, &mut out)?,
         Command::Bans(args) => listing::run(&args, None, &mut out)?,
         Command::Top { listing, most } => listing::run(&listing, Some(most), &mut out)?,
         Command::Replay(args) => replay::run(&args, &mut out)?,

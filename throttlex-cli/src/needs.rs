@@ -8,22 +8,22 @@ use throttlex::{Algorithm, Policy};
 
 use crate::wording::{excerpt, list};
 
-/// What a rule does with permits.
+/// The reasons why a rule needs a permit and not just a check.
 #[derive(Clone, Copy, Default)]
-pub struct Needs {
-    /// It counts them.
+pub struct PermitNeeds {
+    /// It has a concurrency limit.
     pub slots: bool,
-    /// It learns from how they end.
+    /// It has a breaker or an adaptive limit.
     pub outcomes: bool,
     /// It counts a request by the status of its response.
     pub status: bool,
 }
 
 /// All that some policies need of a request.
-pub struct Wanted {
+pub struct PolicyInputs {
     /// Each once: those of the policies, and then those that these are derived from.
     pub attributes: Vec<Attribute>,
-    pub needs: Needs,
+    pub needs: PermitNeeds,
     /// Whether the HTTP gate reads the attributes that it supplies.
     pub is_http: bool,
 }
@@ -38,7 +38,7 @@ pub struct Attribute {
     pub is_compared: bool,
 }
 
-impl Needs {
+impl PermitNeeds {
     pub fn of(rule: &Rule) -> Self {
         let limits = || rule.lists().flat_map(|limits| limits.iter());
         Self {
@@ -62,7 +62,7 @@ impl Needs {
     }
 }
 
-impl Wanted {
+impl PolicyInputs {
     pub fn of(policies: &[&Policy], is_http: bool) -> Self {
         let rules = || policies.iter().flat_map(|policy| policy.rules());
         let limits = rules().flat_map(Rule::lists).flat_map(|limits| limits.iter());
@@ -86,7 +86,7 @@ impl Wanted {
                 is_cost: costs.contains(&name),
                 is_compared: compared.contains(&name),
             });
-        let needs = rules().map(Needs::of).fold(Needs::default(), Needs::and);
+        let needs = rules().map(PermitNeeds::of).fold(PermitNeeds::default(), PermitNeeds::and);
         Self { attributes: attributes.collect(), needs, is_http }
     }
 
@@ -107,8 +107,8 @@ impl Wanted {
         self.attributes.iter().filter(|attribute| attribute.is_in_policy).map(|it| it.name.as_str())
     }
 
-    /// What looks like a slip in an attribute that somebody has typed.
-    pub fn doubt(&self, name: &str, value: &str) -> Option<String> {
+    /// Describes a likely typo in an attribute from the command line or a test.
+    pub fn likely_mistake(&self, name: &str, value: &str) -> Option<String> {
         if self.names().all(|known| known != name) {
             let known = list(self.policy_names());
             return Some(format!("the policy reads no attribute `{}` (it reads: {known})", excerpt(name)));

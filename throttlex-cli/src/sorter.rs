@@ -1,7 +1,7 @@
 //! Sorting more than fits in memory.
 //!
 //! Items are gathered into runs. A full run is sorted and appended to one temporary file, which has no name and
-//! so goes however the process ends. The runs are then merged.
+//! so is deleted however the process ends. The runs are then merged.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -25,7 +25,7 @@ pub struct Sorter {
     index: Vec<(u128, Range<usize>)>,
     bytes: Vec<u8>,
     file: Option<Rc<File>>,
-    runs: Vec<Run>,
+    runs: Vec<SortedRun>,
 }
 
 /// Items by rising key.
@@ -36,11 +36,11 @@ pub struct Sorted {
     item: Vec<u8>,
 }
 
-/// Gives things that have no order a place in a sorter, at which equal ones meet.
-pub struct Scatter([RandomState; 2]);
+/// Hashes a value into a sort key, so that equal values come out of a [`Sorter`] next to each other.
+pub struct SortKeyHasher([RandomState; 2]);
 
 /// What is still to be read of one run in the file.
-struct Run {
+struct SortedRun {
     file: Rc<File>,
     rest: Range<u64>,
 }
@@ -84,7 +84,7 @@ impl Sorter {
         let start = writer.stream_position()?;
         self.write_run(&mut writer)?;
         let rest = start..writer.stream_position()?;
-        self.runs.push(Run { file: file.clone(), rest });
+        self.runs.push(SortedRun { file: file.clone(), rest });
         Ok(())
     }
 
@@ -100,7 +100,7 @@ impl Sorter {
     }
 }
 
-impl Scatter {
+impl SortKeyHasher {
     pub fn new() -> Self {
         Self([RandomState::new(), RandomState::new()])
     }
@@ -137,7 +137,7 @@ fn next_key(run: &mut impl BufRead) -> io::Result<Option<u128>> {
     Ok(Some(u128::from_le_bytes(key)))
 }
 
-impl Read for Run {
+impl Read for SortedRun {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (&*self.file).seek(SeekFrom::Start(self.rest.start))?;
         let read = (&*self.file).take(self.rest.end - self.rest.start).read(buffer)?;

@@ -22,8 +22,8 @@ const ROUNDING: u64 = 499;
 /// A reset of at least this many seconds, which is 31 years, is a time since the Unix epoch.
 const EPOCH_FROM: u64 = 1_000_000_000;
 
-/// The least that is left of each cost that `limits` have. Figures in requests are of the own cost only if
-/// that `counts_requests`.
+/// The lowest remaining quota that the headers give for each cost in `limits`. Headers that count requests apply
+/// to the request's own cost only if `counts_requests`.
 pub(super) fn figures(
     headers: &HeaderMap,
     limits: &Limits,

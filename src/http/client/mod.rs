@@ -28,7 +28,7 @@ use self::headers::{is_exhausted, pushback};
 use super::{Admission, ResponseBody, engine, grpc};
 use crate::{Denied, Limiter};
 
-type Ask<R, T> = Arc<dyn Fn(&R) -> T + Send + Sync>;
+type RequestFn<R, T> = Arc<dyn Fn(&R) -> T + Send + Sync>;
 
 /// Makes outgoing requests of type `R` wait their turn, and follows what the upstream says of its limits. It is
 /// `ClientLayer` for tower and `ClientMiddleware` for reqwest.
@@ -43,8 +43,8 @@ type Ask<R, T> = Arc<dyn Fn(&R) -> T + Send + Sync>;
 #[must_use = "it does nothing until it is added to a client"]
 pub struct GenericClient<R> {
     limiter: Limiter,
-    key: Ask<R, KeyBytes>,
-    cost: Ask<R, u64>,
+    key: RequestFn<R, KeyBytes>,
+    cost: RequestFn<R, u64>,
     timeout: Option<Duration>,
     longest_block: Duration,
     follows_headers: bool,
@@ -78,7 +78,7 @@ impl<R> GenericClient<R> {
     }
 
     /// The longest that one response's headers can hold requests back, so that a mistaken one does not stop a fleet
-    /// for days. 5 minutes by default. An upstream that means longer says so again.
+    /// for days. 5 minutes by default. An upstream that wants a longer pause repeats it on the next request.
     pub fn block_at_most(self, longest: Duration) -> Self {
         Self { longest_block: longest, ..self }
     }
@@ -141,7 +141,7 @@ impl Exchange {
             }
             _ => pushback(&head.headers),
         };
-        // The event hook hears of a store that fails, and the caller is owed the response.
+        // A store's error is ignored: the event hook gets it, and the caller still needs the response.
         if let Some(block) = self.block(pause) {
             let _failed = block.await;
         }

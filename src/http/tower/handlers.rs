@@ -7,14 +7,14 @@ use http::StatusCode;
 use http::request::Parts;
 
 use crate::Denied;
-use crate::http::admission::NOT_HANDED_ON;
+use crate::http::admission::NO_ADMISSION;
 use crate::http::{Admission, Http, refusal};
 
 impl<S: Sync> FromRequestParts<S> for Admission {
     type Rejection = (StatusCode, &'static str);
 
     async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Self::Rejection> {
-        parts.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, NOT_HANDED_ON))
+        parts.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, NO_ADMISSION))
     }
 }
 

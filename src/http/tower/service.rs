@@ -19,8 +19,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::http::ResponseBody;
-use crate::http::gate::Verdict;
-use crate::http::options::Options;
+use crate::http::gate::GateResult;
+use crate::http::options::GateOptions;
 use crate::http::{Admitted, Gate, Head, Http};
 
 /// The layer that protects an axum, hyper or tonic server. It has all the options of a
@@ -51,7 +51,7 @@ pub type RateLimitLayer<L> = Gate<L>;
 #[derive(Clone, Debug)]
 pub struct RateLimit<S> {
     inner: S,
-    options: Arc<Options<Http>>,
+    options: Arc<GateOptions<Http>>,
     peer: Option<IpAddr>,
 }
 
@@ -59,13 +59,13 @@ pin_project! {
     /// The future of a [`RateLimit`] service. Dropping it frees the request's slots and reports no outcome.
     pub struct ResponseFuture<S, B> where S: Service<Request<B>> {
         #[pin]
-        state: StateOf<S, B>,
+        state: ResponseStateOf<S, B>,
     }
 }
 
 pin_project! {
     #[project = Stage]
-    enum State<F, U> {
+    enum ResponseState<F, U> {
         Deciding { undecided: Box<U> },
         Calling { #[pin] response: F, admitted: Admitted },
         Refused { response: Box<Response<Bytes>> },
@@ -74,7 +74,7 @@ pin_project! {
 
 /// A request whose decision needs a remote store or a wait.
 struct Undecided<S, B> {
-    decision: Option<BoxFuture<'static, (Request<()>, Verdict<Http>)>>,
+    decision: Option<BoxFuture<'static, (Request<()>, GateResult<Http>)>>,
     admitted: Option<(Request<()>, Admitted)>,
     body: Option<B>,
     inner: S,
@@ -82,7 +82,7 @@ struct Undecided<S, B> {
     gives_way: bool,
 }
 
-type StateOf<S, B> = State<<S as Service<Request<B>>>::Future, Undecided<S, B>>;
+type ResponseStateOf<S, B> = ResponseState<<S as Service<Request<B>>>::Future, Undecided<S, B>>;
 
 impl<L, S> Layer<S> for RateLimitLayer<L> {
     type Service = RateLimit<S>;
@@ -122,12 +122,12 @@ where
         };
         let state = match verdict {
             Some(Ok(admitted)) => {
-                hand_on(&admitted, &mut request);
-                State::Calling { response: self.inner.call(request), admitted }
+                insert_admission(&admitted, &mut request);
+                ResponseState::Calling { response: self.inner.call(request), admitted }
             }
             Some(Err(response)) => {
                 self.inner = self.inner.clone();
-                State::Refused { response }
+                ResponseState::Refused { response }
             }
             None => self.decide_later(request, peer),
         };
@@ -137,7 +137,7 @@ where
 
 impl<S: Clone> RateLimit<S> {
     #[inline(never)]
-    fn decide_later<B>(&mut self, request: Request<B>, peer: Option<IpAddr>) -> StateOf<S, B>
+    fn decide_later<B>(&mut self, request: Request<B>, peer: Option<IpAddr>) -> ResponseStateOf<S, B>
     where
         S: Service<Request<B>>,
     {
@@ -155,7 +155,7 @@ impl<S: Clone> RateLimit<S> {
             inner: std::mem::replace(&mut self.inner, unready),
             gives_way: self.options.timeout.is_some(),
         });
-        State::Deciding { undecided }
+        ResponseState::Deciding { undecided }
     }
 }
 
@@ -172,7 +172,7 @@ fn reported_peer(extensions: &Extensions) -> Option<SocketAddr> {
 }
 
 #[inline]
-fn hand_on<B>(admitted: &Admitted, request: &mut Request<B>) {
+fn insert_admission<B>(admitted: &Admitted, request: &mut Request<B>) {
     if let Some(admission) = admitted.admission() {
         request.extensions_mut().insert(admission.clone());
     }
@@ -180,7 +180,7 @@ fn hand_on<B>(admitted: &Admitted, request: &mut Request<B>) {
 
 impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
     #[inline(never)]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<StateOf<S, B>, S::Error>> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<ResponseStateOf<S, B>, S::Error>> {
         if let Some(decision) = &mut self.decision {
             let Poll::Ready((request, verdict)) = decision.poll_unpin(cx) else {
                 if std::mem::take(&mut self.gives_way) {
@@ -191,7 +191,7 @@ impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
             self.decision = None;
             match verdict {
                 Ok(admitted) => self.admitted = Some((request, admitted)),
-                Err(response) => return Poll::Ready(Ok(State::Refused { response })),
+                Err(response) => return Poll::Ready(Ok(ResponseState::Refused { response })),
             }
         }
         let readiness = ready!(self.inner.poll_ready(cx));
@@ -199,9 +199,9 @@ impl<S: Service<Request<B>> + Clone, B> Undecided<S, B> {
             return Poll::Pending;
         };
         readiness.inspect_err(|_| admitted.fail())?;
-        hand_on(&admitted, &mut request);
+        insert_admission(&admitted, &mut request);
         let response = self.inner.call(request.map(|()| body));
-        Poll::Ready(Ok(State::Calling { response, admitted }))
+        Poll::Ready(Ok(ResponseState::Calling { response, admitted }))
     }
 }
 

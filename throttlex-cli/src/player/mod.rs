@@ -2,7 +2,7 @@
 
 mod clock;
 mod namespace;
-mod refusal;
+mod rejection;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,53 +17,53 @@ use throttlex::{PolicyLimiter, Reason, Request, Store};
 
 use self::clock::ReplayClock;
 use self::namespace::Namespace;
-pub use self::refusal::Refusal;
+pub use self::rejection::Rejection;
 use crate::functions::Functions;
 use crate::live::peek;
-use crate::needs::Needs;
-use crate::sent::Sent;
-use crate::traffic::Outcome;
+use crate::needs::PermitNeeds;
+use crate::sent_request::SentRequest;
+use crate::traffic::RecordedOutcome;
 
 /// The limiter's name.
 const NAME: &str = "replay";
-/// For breakers and adaptive counts, no budget to speak of: an eviction would change the answers.
+/// A memory budget that is never reached, as an eviction would change the answers.
 const MEMORY: usize = usize::MAX / 2;
 
 pub struct Player {
-    /// Goes first, so that the permits that are dropped after it write nothing.
+    /// Declared first so that it is dropped first. The permits that are dropped after it then write nothing.
     namespace: Option<Namespace>,
     evaluator: Evaluator,
     limiter: PolicyLimiter,
     store: Arc<dyn Store>,
     clock: ReplayClock,
     /// For each rule.
-    needs: Vec<Needs>,
+    needs: Vec<PermitNeeds>,
     /// Permits by their end and number.
-    held: BTreeMap<(Micros, u64), (Box<Permit>, Outcome)>,
+    held: BTreeMap<(Micros, u64), (Box<Permit>, RecordedOutcome)>,
     shadow_denials: Receiver<&'static str>,
     /// The rules that applied to the latest request.
-    applied: Vec<Applied>,
-    uses: Vec<Use>,
+    applied: Vec<AppliedRule>,
+    uses: Vec<LimitUse>,
 }
 
 /// When a request comes, and how it goes if it is admitted.
-pub struct Call {
+pub struct RequestTiming {
     pub time: Micros,
-    /// Tells it from every other, as its line does.
+    /// Unique to the request, such as its line number.
     pub number: u64,
-    pub outcome: Outcome,
+    pub outcome: RecordedOutcome,
 }
 
 /// What became of a request.
-pub struct Played<'a> {
-    pub answer: Result<Allowed, Refusal>,
+pub struct PlayedRequest<'a> {
+    pub answer: Result<Allowed, Rejection>,
     pub flow: Flow,
-    pub applied: &'a [Applied],
-    pub uses: &'a [Use],
+    pub applied: &'a [AppliedRule],
+    pub uses: &'a [LimitUse],
 }
 
 /// A rule that applied to a request.
-pub struct Applied {
+pub struct AppliedRule {
     /// Its position in the policy.
     pub rule: usize,
     pub key: KeyBytes,
@@ -74,7 +74,7 @@ pub struct Applied {
 }
 
 /// Where a request left its key under one limit.
-pub struct Use {
+pub struct LimitUse {
     /// The rule's place among those that applied.
     pub applied: usize,
     pub limit: Limit,
@@ -107,7 +107,7 @@ impl Player {
             limiter: builder.store(store.clone()).build()?,
             store,
             clock,
-            needs: policy.rules().iter().map(Needs::of).collect(),
+            needs: policy.rules().iter().map(PermitNeeds::of).collect(),
             held: BTreeMap::new(),
             shadow_denials,
             applied: Vec::new(),
@@ -127,10 +127,10 @@ impl Player {
     /// `request` is a new one, and is left as the policy saw it.
     pub fn play<'a>(
         &'a mut self,
-        call: &Call,
-        sent: &'a Sent<'a>,
+        call: &RequestTiming,
+        sent: &'a SentRequest<'a>,
         request: &mut Request<'a>,
-    ) -> Result<Played<'a>> {
+    ) -> Result<PlayedRequest<'a>> {
         while let Some(first) = self.held.first_entry().filter(|first| first.key().0 <= call.time) {
             let ((end, _), (permit, outcome)) = first.remove_entry();
             self.clock.advance_to(end);
@@ -141,8 +141,8 @@ impl Player {
         self.applied.clear();
         self.uses.clear();
         if let Err(why) = sent.read(&self.evaluator, request) {
-            return Ok(Played {
-                answer: Err(Refusal::Unreadable(why)),
+            return Ok(PlayedRequest {
+                answer: Err(Rejection::Unreadable(why)),
                 flow: Flow::Invalid,
                 applied: &[],
                 uses: &[],
@@ -151,7 +151,13 @@ impl Player {
 
         let flow = self.evaluator.evaluate(request, |found| {
             let (lacks_key, limits) = (found.missing.is_some(), found.limits.clone());
-            self.applied.push(Applied { rule: found.rule, key: found.key, denies: false, lacks_key, limits });
+            self.applied.push(AppliedRule {
+                rule: found.rule,
+                key: found.key,
+                denies: false,
+                lacks_key,
+                limits,
+            });
         });
         // A permit is taken only where a rule has a use for it.
         let answer =
@@ -178,13 +184,18 @@ impl Player {
             applied.measure(place, &rules[applied.rule], &answer, &*self.store, &mut self.uses)?;
         }
         if let Some(namespace) = &mut self.namespace {
-            namespace.vouch(call.time)?;
+            namespace.verify(call.time)?;
         }
-        Ok(Played { answer: answer.map_err(Refusal::Denied), flow, applied: &self.applied, uses: &self.uses })
+        Ok(PlayedRequest {
+            answer: answer.map_err(Rejection::Denied),
+            flow,
+            applied: &self.applied,
+            uses: &self.uses,
+        })
     }
 }
 
-impl Applied {
+impl AppliedRule {
     /// Adds what the key has used of each limit, except of one whose count adapts.
     fn measure(
         &self,
@@ -192,12 +203,12 @@ impl Applied {
         rule: &Rule,
         answer: &Result<Allowed, Denied>,
         store: &dyn Store,
-        uses: &mut Vec<Use>,
+        uses: &mut Vec<LimitUse>,
     ) -> Result<()> {
         let mut note = |(limit, quota): &(Limit, Quota), remaining: Option<u64>| {
             let (capacity, used) =
                 (quota.capacity(), remaining.map(|left| quota.capacity().saturating_sub(left)));
-            uses.extend(limit.adaptive.is_none().then_some(Use {
+            uses.extend(limit.adaptive.is_none().then_some(LimitUse {
                 applied: place,
                 limit: *limit,
                 capacity,
@@ -229,7 +240,7 @@ impl Applied {
             Err(_) => &[],
         };
         let own = statuses.iter().filter(|status| status.rule() == rule.name().as_str());
-        // A ban leaves nothing of any limit, so it tells only of those that were exceeded.
+        // Under a ban every limit shows nothing remaining, so only those that were exceeded are counted.
         let is_banned = answer.as_ref().is_err_and(|denied| denied.reason() == Reason::Banned);
         for (entry, status) in
             self.limits.entries().iter().zip(own).filter(|(_, it)| it.exceeded() || !is_banned)
@@ -240,7 +251,7 @@ impl Applied {
     }
 }
 
-fn wants_permit(needs: Needs, outcome: Outcome) -> bool {
+fn wants_permit(needs: PermitNeeds, outcome: RecordedOutcome) -> bool {
     let lasts = outcome.duration.is_some();
     needs.slots && lasts
         || needs.outcomes && (lasts || outcome.is_failure().is_some())

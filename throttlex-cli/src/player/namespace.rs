@@ -1,4 +1,4 @@
-//! A replay's own corner of a Redis that others may be using.
+//! A replay's own key prefix in a Redis that others may be using.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,23 +9,23 @@ use throttlex::redis::RedisStore;
 use throttlex::store::{Micros, Ticket};
 
 use super::clock::ReplayClock;
+use crate::blocking_store::BlockingStore;
 use crate::console::warn;
-use crate::patient::Patient;
 
 /// Redis expires keys in real time, an hour after their state would end if the replay ran at the pace of the
 /// recording. A replay that has lost nearly that much may lose state.
-const MOST_LAG: Duration = Duration::from_secs(55 * 60);
+const MAX_LAG: Duration = Duration::from_secs(55 * 60);
 
 /// Keys under a random prefix. Dropping it removes them.
 pub struct Namespace {
-    pub store: Arc<Patient>,
+    pub store: Arc<BlockingStore>,
     redis: RedisStore,
     prefix: String,
     lag: Lag,
     began: Instant,
 }
 
-/// How far real time has got ahead of the recording's, over the stretch up to now in which that is most.
+/// How far the replay has fallen behind the recording's pace, since the moment at which it was furthest ahead.
 #[derive(Default)]
 struct Lag {
     lag: Duration,
@@ -36,15 +36,15 @@ impl Namespace {
     pub fn connect(url: &str, clock: &ReplayClock) -> Result<Self> {
         let prefix = format!("throttlex-replay-{:x}", Ticket::random().0);
         let redis = block_on(RedisStore::builder(url).prefix(&prefix).clock(clock.clone()).connect())?;
-        let store = Arc::new(Patient::new(redis.clone()));
+        let store = Arc::new(BlockingStore::new(redis.clone()));
         Ok(Self { store, redis, prefix, lag: Lag::default(), began: Instant::now() })
     }
 
-    /// Fails unless every answer up to the recording's `time` was Redis's, from whole state.
-    pub fn vouch(&mut self, time: Micros) -> Result<()> {
-        self.store.health()?;
+    /// Fails if, up to the recording's `time`, a call to Redis has failed or a key may have expired too early.
+    pub fn verify(&mut self, time: Micros) -> Result<()> {
+        self.store.first_error()?;
         ensure!(
-            self.lag.at(self.began.elapsed(), time) < MOST_LAG,
+            self.lag.at(self.began.elapsed(), time) < MAX_LAG,
             "the replay is an hour slower than the traffic, so Redis would expire its state: replay in memory"
         );
         Ok(())

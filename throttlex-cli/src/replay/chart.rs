@@ -1,7 +1,7 @@
 //! The bar charts of the page.
 
-use super::headroom::Row;
-use super::timeline::{Counts, Timeline};
+use super::headroom::LimitPeaks;
+use super::time_series::{Counts, TimeSeries};
 use crate::wording::number;
 
 /// How many bars the keys within a limit are spread over at most.
@@ -19,14 +19,14 @@ pub struct Chart {
 }
 
 impl Chart {
-    pub fn over_time(caption: String, timeline: &Timeline) -> Self {
-        let (axis, steps) = (timeline.axis, timeline.axis.steps);
+    pub fn over_time(caption: String, time_series: &TimeSeries) -> Self {
+        let (axis, steps) = (time_series.axis, time_series.axis.steps);
         let middle = if steps.is_multiple_of(2) { axis.label(steps / 2) } else { String::new() };
         Self {
             caption,
             note: format!("per {}, UTC", axis.step()),
             legend: ["admitted", "denied"],
-            bars: timeline
+            bars: time_series
                 .counts
                 .iter()
                 .enumerate()
@@ -37,7 +37,7 @@ impl Chart {
     }
 
     /// Keys by their peak use. The last bar has those that wanted more than the limit.
-    pub fn headroom(caption: String, Row { capacity, peaks, .. }: &Row) -> Self {
+    pub fn headroom(caption: String, LimitPeaks { capacity, peaks, .. }: &LimitPeaks) -> Self {
         let width = capacity.div_ceil(HEADROOM_BARS).max(1);
         let label = |bar: u64| match (bar * width + 1, (bar * width + width).min(*capacity)) {
             (low, high) if low == high => format!("a peak of {}", number(low)),

@@ -1,4 +1,4 @@
-//! A replay from its arguments to its output.
+//! Runs `throttlex replay`.
 
 use std::fs;
 use std::io::{self, IsTerminal, Write};
@@ -14,18 +14,18 @@ use signal_hook::flag;
 use throttlex::{Policy, Request};
 
 use super::report::Report;
-use super::score::{Difference, Score};
+use super::stats::{Difference, ReplayStats};
 use super::{page, terminal};
 use crate::args::Replay;
 use crate::console::{Output, warn};
 use crate::decision_line::DecisionLine;
 use crate::functions::Functions;
-use crate::needs::Wanted;
-use crate::player::{Call, Player};
+use crate::needs::PolicyInputs;
+use crate::player::{Player, RequestTiming};
 use crate::progress;
-use crate::sent::Sent;
+use crate::sent_request::SentRequest;
 use crate::sorter::Sorter;
-use crate::traffic::{self, Census, Entry};
+use crate::traffic::{self, RecordedRequest, TrafficSummary};
 use crate::wording::{counted, list, number, path};
 
 pub fn run(args: &Replay, out: &mut Output) -> Result<()> {
@@ -40,24 +40,25 @@ pub fn run(args: &Replay, out: &mut Output) -> Result<()> {
     };
     let (mut player, other) = (load(&*args.file)?, args.against.as_deref().map(load).transpose()?);
     let policies: Vec<_> = [&player].into_iter().chain(&other).map(Player::policy).collect();
-    let (wanted, mut sorter) = (Wanted::of(&policies, args.traffic.is_http()), Sorter::new());
-    let census = traffic::read(&args.traffic, &wanted, |entry| sorter.push(entry.order(), entry))?;
+    let (wanted, mut sorter) = (PolicyInputs::of(&policies, args.traffic.is_http()), Sorter::new());
+    let traffic_summary = traffic::read(&args.traffic, &wanted, |entry| sorter.push(entry.order(), entry))?;
 
-    let (mut entries, mut score) = (sorter.finish()?, Score::new(player.policy(), &census));
+    let (mut entries, mut stats) = (sorter.finish()?, ReplayStats::new(player.policy(), &traffic_summary));
     let mut rival = other.map(|other| {
-        let differences = [player.policy(), other.policy()].map(|policy| Difference::new(policy, &census));
+        let differences =
+            [player.policy(), other.policy()].map(|policy| Difference::new(policy, &traffic_summary));
         (other, differences)
     });
-    let (interrupted, bar) = (interruption(args)?, bar(args, &census));
+    let (interrupted, bar) = (interruption(args)?, bar(args, &traffic_summary));
     let is_set = |name: &str| args.traffic.reading.constants.iter().any(|(set, _)| set == name);
     let mut always_missing: Vec<_> = wanted.policy_names().filter(|name| !is_set(name)).collect();
-    while let Some((_, entry)) = entries.pop::<Entry<'_>>()? {
-        let sent = Sent::new(wanted.names().zip(entry.values.iter().copied()), wanted.is_http);
-        let call = Call { time: entry.time, number: entry.line, outcome: entry.outcome };
+    while let Some((_, entry)) = entries.pop::<RecordedRequest<'_>>()? {
+        let sent = SentRequest::new(wanted.names().zip(entry.values.iter().copied()), wanted.is_http);
+        let call = RequestTiming { time: entry.time, number: entry.line, outcome: entry.outcome };
         let stopped = || format!("the replay stopped at line {}", entry.line);
         let mut request = Request::new();
         let played = player.play(&call, &sent, &mut request).with_context(stopped)?;
-        score.count(&entry, &request, &played)?;
+        stats.count(&entry, &request, &played)?;
         always_missing.retain(|name| request.get(name).is_none());
         if let Some((other, [only_here, only_there])) = &mut rival {
             let mut other_request = Request::new();
@@ -78,18 +79,18 @@ pub fn run(args: &Replay, out: &mut Output) -> Result<()> {
             return Ok(());
         }
         ensure!(!interrupted.load(Relaxed), "{}: interrupted", stopped());
-        if score.fine.total.all().is_multiple_of(1_024) {
-            bar.set_position(score.fine.total.all());
+        if stats.fine.total.all().is_multiple_of(1_024) {
+            bar.set_position(stats.fine.total.all());
         }
     }
     drop(bar);
 
     let (name, mut caveats) =
-        (path(&args.file), caveats(player.policy(), &wanted, &census, &score, &functions));
+        (path(&args.file), caveats(player.policy(), &wanted, &traffic_summary, &stats, &functions));
     if !always_missing.is_empty() {
         caveats.push(format!("no request has a value for: {}", list(always_missing)));
     }
-    let mut report = Report::new(&name, &census, score, caveats, args.top)?;
+    let mut report = Report::new(&name, &traffic_summary, stats, caveats, args.top)?;
     if let Some(((_, [only_here, only_there]), other)) = rival.zip(args.against.as_deref()) {
         report.compare([(&name, only_here), (&path(other), only_there)], args.top)?;
     }
@@ -108,34 +109,34 @@ fn show(report: &Report, args: &Replay, out: &mut Output) -> Result<()> {
     fs::write(html, page).with_context(|| format!("cannot write {}", html.display()))
 }
 
-/// What makes the figures mean less than they seem to. The score is that of `policy`.
+/// Warnings about the figures in `stats`, which are those of `policy`.
 fn caveats(
     policy: &Policy,
-    wanted: &Wanted,
-    census: &Census,
-    score: &Score,
+    wanted: &PolicyInputs,
+    traffic_summary: &TrafficSummary,
+    stats: &ReplayStats,
     functions: &Functions,
 ) -> Vec<String> {
-    let (needs, is_timeless) = (wanted.needs, !census.has_durations);
+    let (needs, is_timeless) = (wanted.needs, !traffic_summary.has_durations);
     let general = [
         (is_timeless && needs.slots).then(|| "no request has a `duration`, so concurrency limits never fill".into()),
-        (is_timeless && !census.has_outcomes && needs.outcomes).then(|| {
+        (is_timeless && !traffic_summary.has_outcomes && needs.outcomes).then(|| {
             "no request has a `duration`, `failed` or `status`, so breakers and adaptive limits learn nothing".into()
         }),
-        (needs.status && !census.has_statuses).then(|| "no request has a `status`, so `count when` counts them all".into()),
-        score.first_invalid.map(|line| format!("a cost is missing or not a whole number, first on line {line}")),
-        (score.first_unreadable.as_ref())
+        (needs.status && !traffic_summary.has_statuses).then(|| "no request has a `status`, so `count when` counts them all".into()),
+        stats.first_invalid.map(|line| format!("a cost is missing or not a whole number, first on line {line}")),
+        (stats.first_unreadable.as_ref())
             .map(|(line, why)| format!("requests that a server would refuse count as invalid, first on line {line}: {why}")),
         functions.caveat(),
     ];
-    let keyless = policy.rules().iter().zip(&score.rules).filter(|(_, score)| score.keyless > 0).map(|(rule, score)| {
-        let (name, keyless, matched) = (rule.name(), number(score.keyless), counted(score.matched, "request"));
+    let keyless = policy.rules().iter().zip(&stats.rules).filter(|(_, stats)| stats.keyless > 0).map(|(rule, stats)| {
+        let (name, keyless, matched) = (rule.name(), number(stats.keyless), counted(stats.matched, "request"));
         format!(
             "under rule {name}, {keyless} of {matched} lack an attribute of the key, and count by their address, or \
              together where they have none"
         )
     });
-    census.caveats.iter().cloned().chain(general.into_iter().flatten()).chain(keyless).collect()
+    traffic_summary.caveats.iter().cloned().chain(general.into_iter().flatten()).chain(keyless).collect()
 }
 
 /// Finds out before a long run that its page would have nowhere to go, or would replace an input.
@@ -160,8 +161,8 @@ fn interruption(args: &Replay) -> io::Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-fn bar(args: &Replay, census: &Census) -> ProgressBar {
-    let bar = progress::replaying(census.requests);
+fn bar(args: &Replay, traffic_summary: &TrafficSummary) -> ProgressBar {
+    let bar = progress::replaying(traffic_summary.requests);
     if args.decisions && io::stdout().is_terminal() {
         bar.set_draw_target(ProgressDrawTarget::hidden());
     }

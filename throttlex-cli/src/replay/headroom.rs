@@ -7,7 +7,7 @@ use anyhow::Result;
 use throttlex::{KeyBytes, Limit};
 
 use crate::distribution::Distribution;
-use crate::player::Use;
+use crate::player::LimitUse;
 use crate::sorter::Sorter;
 
 /// How many peaks are kept in memory before they go to the sorter, to be merged at the end.
@@ -20,7 +20,7 @@ pub struct Headroom {
     in_memory: usize,
     /// For each rule, its limits that have applied to a request, each with its place among `rows`.
     limits: Vec<Vec<(Limit, u32)>>,
-    rows: Vec<Row>,
+    rows: Vec<LimitPeaks>,
     /// By a hash of the row and the key: the row, and the most that the key has used.
     peaks: HashMap<u64, (u32, u64), RandomState>,
     /// The uses that are still to be entered there.
@@ -30,7 +30,7 @@ pub struct Headroom {
 }
 
 /// One limit of one rule.
-pub struct Row {
+pub struct LimitPeaks {
     /// The rule's position in the policy.
     pub rule: usize,
     pub limit: Limit,
@@ -56,12 +56,17 @@ impl Headroom {
         &mut self,
         rule: usize,
         key: &KeyBytes,
-        Use { limit, capacity, used, .. }: &Use,
+        LimitUse { limit, capacity, used, .. }: &LimitUse,
     ) -> Result<()> {
         let known = self.limits[rule].iter().find(|(known, _)| known == limit).map(|(_, row)| *row);
         let row = known.unwrap_or_else(|| {
             self.limits[rule].push((*limit, self.rows.len() as u32));
-            self.rows.push(Row { rule, limit: *limit, capacity: *capacity, peaks: Distribution::default() });
+            self.rows.push(LimitPeaks {
+                rule,
+                limit: *limit,
+                capacity: *capacity,
+                peaks: Distribution::default(),
+            });
             self.rows.len() as u32 - 1
         });
         self.batch.push((self.hasher.hash_one((row, key.as_bytes())), row, used.unwrap_or(capacity + 1)));
@@ -77,7 +82,7 @@ impl Headroom {
     }
 
     /// In the order of the rules, and within a rule of first use.
-    pub fn finish(mut self) -> Result<Vec<Row>> {
+    pub fn finish(mut self) -> Result<Vec<LimitPeaks>> {
         self.enter_batch()?;
         self.spill()?;
         let (mut sorted, mut last) = (self.sorter.finish()?, None);
@@ -110,7 +115,7 @@ mod tests {
             for (key, used) in
                 [(1, Some(3)), (2, None), (3, Some(1)), (1, Some(2)), (2, Some(1)), (3, Some(3))]
             {
-                let one = Use { applied: 0, limit: Limit::concurrent(5), capacity: 5, used };
+                let one = LimitUse { applied: 0, limit: Limit::concurrent(5), capacity: 5, used };
                 headroom.count(0, &key.to_key_bytes(), &one).unwrap();
             }
             assert_eq!(headroom.finish().unwrap()[0].peaks.iter().collect::<Vec<_>>(), [(3, 2), (6, 1)]);

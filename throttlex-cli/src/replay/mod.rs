@@ -1,6 +1,6 @@
 //! `throttlex replay`: recorded traffic through the real limiter, on a clock that follows the recording.
 //!
-//! A [`Player`](crate::player::Player) decides each request, a [`Score`](score::Score) counts the answers, and the
+//! A [`Player`](crate::player::Player) decides each request, a [`ReplayStats`](stats::ReplayStats) counts the answers, and the
 //! [`Report`](report::Report) that comes of it is shown in the terminal and as a page.
 
 mod chart;
@@ -9,8 +9,8 @@ mod headroom;
 mod page;
 mod ranking;
 mod report;
-mod score;
+mod stats;
 mod terminal;
-mod timeline;
+mod time_series;
 
 pub use command::run;

@@ -8,18 +8,18 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use throttlex::KeyBytes;
 
-use crate::sorter::{Scatter, Sorter};
+use crate::sorter::{SortKeyHasher, Sorter};
 
 /// How many keys are counted in memory before their counts go to the sorter, to be added up at the end.
-/// So few stay in the processor's cache, and few keys are denied at one time.
+/// It is small so that the table fits in the processor's cache. That suffices, as few keys are denied at one time.
 const IN_MEMORY: usize = 7_000;
 
-pub struct Tally {
+pub struct DenialCounts {
     in_memory: usize,
     /// By the place of the rule and key in the sorter.
     keys: HashMap<u128, Denials, RandomState>,
     sorter: Sorter,
-    scatter: Scatter,
+    hasher: SortKeyHasher,
 }
 
 /// The denials of one key under one rule.
@@ -40,13 +40,13 @@ pub struct Ranking {
     pub keys: BTreeMap<usize, u64>,
 }
 
-impl Tally {
+impl DenialCounts {
     pub fn new() -> Self {
         Self {
             in_memory: IN_MEMORY,
             keys: HashMap::default(),
             sorter: Sorter::new(),
-            scatter: Scatter::new(),
+            hasher: SortKeyHasher::new(),
         }
     }
 
@@ -57,10 +57,12 @@ impl Tally {
         line: u64,
         label: impl FnOnce() -> String,
     ) -> Result<()> {
-        let denials = self
-            .keys
-            .entry(self.scatter.place((rule, key.as_bytes())))
-            .or_insert_with(|| Denials { rule, key: label(), count: 0, line });
+        let denials = self.keys.entry(self.hasher.place((rule, key.as_bytes()))).or_insert_with(|| Denials {
+            rule,
+            key: label(),
+            count: 0,
+            line,
+        });
         (denials.count, denials.line) = (denials.count + 1, denials.line.min(line));
         if self.keys.len() >= self.in_memory { self.spill() } else { Ok(()) }
     }
@@ -113,7 +115,7 @@ mod tests {
     #[test]
     fn counts_that_left_memory_still_add_up() {
         for in_memory in [1, 7, IN_MEMORY] {
-            let mut tally = Tally { in_memory, ..Tally::new() };
+            let mut tally = DenialCounts { in_memory, ..DenialCounts::new() };
             let keys = (0..50_u64).flat_map(|round| round..50);
             for (key, line) in keys.zip(1..) {
                 tally.count(key as usize % 2, key.to_key_bytes(), line, || key.to_string()).unwrap();

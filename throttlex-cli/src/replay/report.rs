@@ -4,12 +4,12 @@ use anyhow::Result;
 use throttlex::Policy;
 
 use super::chart::Chart;
-use super::headroom::Row;
+use super::headroom::LimitPeaks;
 use super::ranking::Ranking;
-use super::score::{Culprits, Difference, Score};
-use super::timeline::{Counts, Timeline};
+use super::stats::{DeniedKeys, Difference, ReplayStats};
+use super::time_series::{Counts, TimeSeries};
 use crate::table::Align;
-use crate::traffic::Census;
+use crate::traffic::TrafficSummary;
 use crate::wording::{number, share};
 
 /// How many rules get a chart of their own on the page.
@@ -22,8 +22,8 @@ pub struct Report {
     pub totals: Vec<Total>,
     /// What to know before trusting the figures.
     pub caveats: Vec<String>,
-    pub coarse: Timeline,
-    pub fine: Timeline,
+    pub coarse: TimeSeries,
+    pub fine: TimeSeries,
     pub sections: Vec<Section>,
 }
 
@@ -48,41 +48,43 @@ impl Report {
     /// `top` is the length of each ranking.
     pub fn new(
         policy_name: &str,
-        census: &Census,
-        score: Score,
+        traffic_summary: &TrafficSummary,
+        stats: ReplayStats,
         caveats: Vec<String>,
         top: usize,
     ) -> Result<Self> {
-        let Counts { admitted, denied } = score.fine.total;
+        let Counts { admitted, denied } = stats.fine.total;
         let total = |name, count, parts: &mut dyn Iterator<Item = (&str, u64)>| {
             let parts = parts
                 .filter(|(_, count)| *count > 0)
                 .map(|(what, count)| format!("{} {what}", number(count)));
             let detail = parts.collect::<Vec<_>>().join(", ");
-            Total { name, count: number(count), share: share(count, census.requests), detail }
+            Total { name, count: number(count), share: share(count, traffic_summary.requests), detail }
         };
         let totals = vec![
             total(
                 "admitted",
                 admitted,
-                &mut [("exempt", score.exempt), ("under no rule", score.unmatched)].into_iter(),
+                &mut [("exempt", stats.exempt), ("under no rule", stats.unmatched)].into_iter(),
             ),
-            total("denied", denied, &mut score.reasons.iter().map(|(reason, count)| (*reason, *count))),
+            total("denied", denied, &mut stats.reasons.iter().map(|(reason, count)| (*reason, *count))),
         ];
 
-        let policy = score.denied.policy;
-        let (denied, shadowed) = (score.denied.tally.rank(top)?, score.shadowed.tally.rank(top)?);
+        let policy = stats.denied.policy;
+        let (denied, shadowed) = (stats.denied.tally.rank(top)?, stats.shadowed.tally.rank(top)?);
         let (mut rows, mut charts) = (Vec::new(), Vec::new());
-        for (index, rule) in score.rules.into_iter().enumerate() {
-            let (name, counts) = (rule_name(&policy, index), rule.timeline.total);
+        for (index, rule) in stats.rules.into_iter().enumerate() {
+            let (name, counts) = (rule_name(&policy, index), rule.time_series.total);
             let keys = denied.keys.get(&index).or(shadowed.keys.get(&index)).copied().unwrap_or(0);
             let figures = [rule.matched, counts.admitted, counts.denied, rule.matched - counts.all(), keys];
             rows.push([name.clone()].into_iter().chain(figures.map(number)).collect());
-            charts.extend((counts.all() > 0 && policy.rules().len() > 1).then_some((name, rule.timeline)));
+            charts.extend((counts.all() > 0 && policy.rules().len() > 1).then_some((name, rule.time_series)));
         }
-        charts.sort_by_key(|(_, timeline)| std::cmp::Reverse(timeline.total.denied));
-        let charts =
-            charts.into_iter().take(RULE_CHARTS).map(|(name, timeline)| Chart::over_time(name, &timeline));
+        charts.sort_by_key(|(_, time_series)| std::cmp::Reverse(time_series.total.denied));
+        let charts = charts
+            .into_iter()
+            .take(RULE_CHARTS)
+            .map(|(name, time_series)| Chart::over_time(name, &time_series));
         let columns = &[
             ("rule", Align::Left),
             ("matched", Align::Right),
@@ -93,19 +95,19 @@ impl Report {
         ];
         let mut sections = vec![
             Section { heading: "Rules".into(), columns, rows, charts: charts.collect() },
-            Section::headroom(&policy, score.headroom.finish()?),
+            Section::headroom(&policy, stats.headroom.finish()?),
             Section::ranking("Keys denied most".into(), &policy, denied),
             Section::ranking("Keys that shadow rules would deny most".into(), &policy, shadowed),
         ];
         sections.retain(|section| !section.rows.is_empty());
 
         Ok(Self {
-            title: format!("{policy_name} on {}", census.source),
-            subtitle: census.summary(),
+            title: format!("{policy_name} on {}", traffic_summary.source),
+            subtitle: traffic_summary.summary(),
             totals,
             caveats,
-            coarse: score.coarse,
-            fine: score.fine,
+            coarse: stats.coarse,
+            fine: stats.fine,
             sections,
         })
     }
@@ -115,15 +117,15 @@ impl Report {
         let requests = self.fine.total.all();
         let (mut rows, mut rankings) = (Vec::new(), Vec::new());
         let heading = format!("Against {}", sides[1].0);
-        let both_deny = self.fine.total.denied - sides[0].1.timeline.total.denied;
-        for (name, Difference { timeline, culprits: Culprits { policy, tally, .. } }) in sides {
-            let (only, ranking) = (timeline.total.denied, tally.rank(top)?);
+        let both_deny = self.fine.total.denied - sides[0].1.time_series.total.denied;
+        for (name, Difference { time_series, denied_keys: DeniedKeys { policy, tally, .. } }) in sides {
+            let (only, ranking) = (time_series.total.denied, tally.rank(top)?);
             let figures = [requests - both_deny - only, both_deny + only, only, ranking.all_keys()];
             rows.push([name.to_owned()].into_iter().chain(figures.map(number)).collect());
             if only > 0 {
                 let caption = format!("Of what the other policy admits, {name} denies {}", number(only));
                 let section = Section::ranking(format!("Denied only by {name}"), &policy, ranking);
-                rankings.push(Section { charts: vec![Chart::over_time(caption, &timeline)], ..section });
+                rankings.push(Section { charts: vec![Chart::over_time(caption, &time_series)], ..section });
             }
         }
         let columns = &[
@@ -142,8 +144,8 @@ impl Report {
 }
 
 impl Section {
-    fn headroom(policy: &Policy, mut limits: Vec<Row>) -> Self {
-        let row = |Row { rule, limit, capacity, peaks }: &Row| {
+    fn headroom(policy: &Policy, mut limits: Vec<LimitPeaks>) -> Self {
+        let row = |LimitPeaks { rule, limit, capacity, peaks }: &LimitPeaks| {
             let [median, high, _, highest] = peaks.percentiles();
             let peak = |peak: u64| if peak > *capacity { "over".into() } else { number(peak) };
             let headroom =
@@ -163,7 +165,8 @@ impl Section {
         let rows = limits.iter().map(row).collect();
         limits.retain(|limit| policy.rules()[limit.rule].per().is_some());
         limits.sort_by_key(|limit| std::cmp::Reverse(limit.peaks.keys_above(limit.capacity)));
-        let chart = |it: &Row| Chart::headroom(format!("{}: {}", rule_name(policy, it.rule), it.limit), it);
+        let chart =
+            |it: &LimitPeaks| Chart::headroom(format!("{}: {}", rule_name(policy, it.rule), it.limit), it);
         let columns = &[
             ("rule", Align::Left),
             ("limit", Align::Left),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::report::{Report, Total};
-use super::timeline::Timeline;
+use super::time_series::TimeSeries;
 use crate::table::{self, Align};
 use crate::wording::number;
 
@@ -26,15 +26,15 @@ pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-fn chart(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "\nRequests per {}", timeline.axis.step())?;
+fn chart(time_series: &TimeSeries, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "\nRequests per {}", time_series.axis.step())?;
     let mut rows = vec![["UTC", "admitted", "denied", "░ admitted  █ denied"].map(String::from).to_vec()];
-    for (index, counts) in timeline.counts.iter().enumerate() {
+    for (index, counts) in time_series.counts.iter().enumerate() {
         // Rounded up, so that no denial is too few to be seen.
         let [all, denied] =
-            [counts.all(), counts.denied].map(|count| (count * BAR_WIDTH).div_ceil(timeline.peak()));
+            [counts.all(), counts.denied].map(|count| (count * BAR_WIDTH).div_ceil(time_series.peak()));
         let bar = "░".repeat((all - denied) as usize) + &"█".repeat(denied as usize);
-        rows.push(vec![timeline.axis.label(index), number(counts.admitted), number(counts.denied), bar]);
+        rows.push(vec![time_series.axis.label(index), number(counts.admitted), number(counts.denied), bar]);
     }
     table(&[Align::Left, Align::Right, Align::Right, Align::Left], rows.iter(), out)
 }

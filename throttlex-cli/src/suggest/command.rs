@@ -1,19 +1,19 @@
-//! A suggestion from its arguments to its output.
+//! Runs `throttlex suggest`.
 
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use throttlex::{Policy, Request};
 
-use super::peaks::{Peaks, Period};
+use super::peaks::{PeakPeriod, Peaks};
 use crate::args::{Share, Suggest};
 use crate::console::warn;
 use crate::distribution::Distribution;
 use crate::functions::Functions;
-use crate::needs::Wanted;
-use crate::sent::Sent;
+use crate::needs::PolicyInputs;
+use crate::sent_request::SentRequest;
 use crate::table::{self, Align};
-use crate::traffic::{self, Census};
+use crate::traffic::{self, TrafficSummary};
 use crate::wording::{counted, number, share};
 
 /// How many round limits are shown beside the suggested one.
@@ -23,11 +23,12 @@ pub fn run(args: &Suggest, out: &mut impl Write) -> Result<()> {
     let policy = rule(args, 1).context("--per, --when or --cost is wrong")?;
     let functions = Functions::load(&args.traffic.reading.tables.files)?;
     functions.require_tables(&policy, "the rule")?;
-    let (evaluator, wanted) = (functions.evaluator(&policy)?, Wanted::of(&[&policy], args.traffic.is_http()));
+    let (evaluator, wanted) =
+        (functions.evaluator(&policy)?, PolicyInputs::of(&[&policy], args.traffic.is_http()));
 
     let (mut peaks, mut counted_requests, mut keyless, mut invalid) = (Peaks::new(), 0, 0, 0);
-    let census = traffic::read(&args.traffic, &wanted, |entry| {
-        let sent = Sent::new(wanted.names().zip(entry.values.iter().copied()), wanted.is_http);
+    let traffic_summary = traffic::read(&args.traffic, &wanted, |entry| {
+        let sent = SentRequest::new(wanted.names().zip(entry.values.iter().copied()), wanted.is_http);
         let mut request = Request::new();
         if sent.read(&evaluator, &mut request).is_err() {
             invalid += 1;
@@ -56,17 +57,17 @@ pub fn run(args: &Suggest, out: &mut impl Write) -> Result<()> {
             )
         }),
         functions.caveat(),
-        (census.last - census.first < args.period.length()).then(|| {
+        (traffic_summary.last - traffic_summary.first < args.period.length()).then(|| {
             format!("the traffic is shorter than one {}, so the limit may be too low", args.period.name())
         }),
     ];
-    census.caveats.iter().chain(caveats.iter().flatten()).for_each(warn);
-    ensure!(counted_requests > 0, "the rule counts none of {}", counted(census.requests, "request"));
+    traffic_summary.caveats.iter().chain(caveats.iter().flatten()).for_each(warn);
+    ensure!(counted_requests > 0, "the rule counts none of {}", counted(traffic_summary.requests, "request"));
 
     let peaks = peaks.finish()?;
     let rule =
         rule(args, limit(&peaks[args.period as usize], args.share)).context("no limit is that high")?;
-    write_figures(args, &census, counted_requests, &peaks, out)?;
+    write_figures(args, &traffic_summary, counted_requests, &peaks, out)?;
     Ok(write!(out, "{rule}")?)
 }
 
@@ -85,7 +86,7 @@ fn limit(peaks: &Distribution, share: Share) -> u64 {
 /// Everything but the rule is a comment, so that the whole output is a policy.
 fn write_figures(
     args: &Suggest,
-    census: &Census,
+    traffic_summary: &TrafficSummary,
     counted_requests: u64,
     peaks: &[Distribution; 4],
     out: &mut impl Write,
@@ -94,11 +95,11 @@ fn write_figures(
     let (keys, suggested) = (chosen.keys(), limit(chosen, args.share));
     let matching = format!(" in the {} that the rule counts", number(counted_requests));
     let mut lines = vec![
-        format!("{}: {}", census.source, census.summary()),
+        format!("{}: {}", traffic_summary.source, traffic_summary.summary()),
         format!(
             "{}{}",
             counted(keys, "key"),
-            if counted_requests < census.requests { &matching } else { "" }
+            if counted_requests < traffic_summary.requests { &matching } else { "" }
         ),
         String::new(),
         "Peak use of a key".to_owned(),
@@ -106,7 +107,7 @@ fn write_figures(
 
     let mut rows =
         vec![["in any"].into_iter().chain(Distribution::COLUMNS).map(String::from).collect::<Vec<_>>()];
-    for (period, peaks) in Period::ALL.into_iter().zip(peaks) {
+    for (period, peaks) in PeakPeriod::ALL.into_iter().zip(peaks) {
         rows.push([period.name().to_owned()].into_iter().chain(peaks.percentiles().map(number)).collect());
     }
     lines.extend(table::lines(

@@ -7,4 +7,4 @@ mod command;
 mod peaks;
 
 pub use command::run;
-pub use peaks::Period;
+pub use peaks::PeakPeriod;

@@ -8,14 +8,14 @@ use throttlex::KeyBytes;
 use throttlex::store::Micros;
 
 use crate::distribution::Distribution;
-use crate::sorter::{Scatter, Sorter};
+use crate::sorter::{SortKeyHasher, Sorter};
 use crate::traffic::{DAY, HOUR, MINUTE, SECOND};
 
 /// The low bits of a place in the sorter hold the time, and the other 76 a hash of the key.
 const TIME_BITS: u32 = 52;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Period {
+pub enum PeakPeriod {
     #[value(alias = "s")]
     Second,
     #[value(alias = "min")]
@@ -29,25 +29,25 @@ pub enum Period {
 /// Costs, to be sorted by key and then by time.
 pub struct Peaks {
     sorter: Sorter,
-    scatter: Scatter,
+    hasher: SortKeyHasher,
 }
 
 /// One key's requests of the last day, and a window of each period over them.
 #[derive(Default)]
-struct History {
+struct KeyHistory {
     requests: VecDeque<(Micros, u64)>,
-    windows: [Window; 4],
+    windows: [PeakWindow; 4],
 }
 
 #[derive(Clone, Copy, Default)]
-struct Window {
+struct PeakWindow {
     /// How many of the latest requests it holds, and their cost.
     length: usize,
     used: u128,
     peak: u128,
 }
 
-impl Period {
+impl PeakPeriod {
     pub const ALL: [Self; 4] = [Self::Second, Self::Minute, Self::Hour, Self::Day];
 
     pub fn length(self) -> Micros {
@@ -66,18 +66,18 @@ impl Period {
 
 impl Peaks {
     pub fn new() -> Self {
-        Self { sorter: Sorter::new(), scatter: Scatter::new() }
+        Self { sorter: Sorter::new(), hasher: SortKeyHasher::new() }
     }
 
     /// Requests may come in any order.
     pub fn count(&mut self, key: KeyBytes, time: Micros, cost: u64) -> Result<()> {
-        self.sorter.push(self.scatter.place(key) << TIME_BITS | u128::from(time), &cost)
+        self.sorter.push(self.hasher.place(key) << TIME_BITS | u128::from(time), &cost)
     }
 
-    /// The keys by their peak, for each of [`Period::ALL`].
+    /// The keys by their peak, for each of [`PeakPeriod::ALL`].
     pub fn finish(self) -> Result<[Distribution; 4]> {
         let (mut sorted, mut peaks) = (self.sorter.finish()?, <[Distribution; 4]>::default());
-        let (mut history, mut current) = (History::default(), None);
+        let (mut history, mut current) = (KeyHistory::default(), None);
         while let Some((place, cost)) = sorted.pop::<u64>()? {
             if current.replace(place >> TIME_BITS) != current {
                 history.end(&mut peaks);
@@ -89,10 +89,10 @@ impl Peaks {
     }
 }
 
-impl History {
+impl KeyHistory {
     fn add(&mut self, time: Micros, cost: u64) {
         self.requests.push_back((time, cost));
-        for (window, period) in self.windows.iter_mut().zip(Period::ALL) {
+        for (window, period) in self.windows.iter_mut().zip(PeakPeriod::ALL) {
             (window.length, window.used) = (window.length + 1, window.used + u128::from(cost));
             while let (oldest, cost) = self.requests[self.requests.len() - window.length]
                 && oldest + period.length() <= time
@@ -101,7 +101,7 @@ impl History {
             }
             window.peak = window.peak.max(window.used);
         }
-        self.requests.drain(..self.requests.len() - self.windows[Period::Day as usize].length);
+        self.requests.drain(..self.requests.len() - self.windows[PeakPeriod::Day as usize].length);
     }
 
     /// Adds the key's peaks, and makes room for the next key.

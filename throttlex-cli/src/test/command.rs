@@ -1,4 +1,4 @@
-//! A run of tests from its arguments to its output.
+//! Runs `throttlex test`.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use super::suites::{Suite, gather};
 use crate::args::Test;
 use crate::console::{self, printable};
 use crate::functions::Functions;
-use crate::needs::Wanted;
+use crate::needs::PolicyInputs;
 use crate::wording::{number, path};
 
 /// Runs every test that can be loaded. It fails if one fails, a file is bad, or there is no test at all.
@@ -24,7 +24,7 @@ pub fn run(args: &Test, out: &mut impl Write) -> Result<ExitCode> {
             all_loaded = false;
             continue;
         };
-        let (policy_name, wanted) = (path(&files[0].0), Wanted::of(&[&policy], !args.http.no_http));
+        let (policy_name, wanted) = (path(&files[0].0), PolicyInputs::of(&[&policy], !args.http.no_http));
         if files.iter().all(|(_, file)| file.tests().is_empty()) {
             console::warn(format_args!("{policy_name} has no tests"));
         }

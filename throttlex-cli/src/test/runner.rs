@@ -9,10 +9,10 @@ use throttlex::store::Micros;
 use throttlex::{Policy, Request};
 
 use crate::functions::Functions;
-use crate::needs::Wanted;
-use crate::player::{Call, Player, Refusal};
-use crate::sent::Sent;
-use crate::traffic::{self, Outcome, SECOND};
+use crate::needs::PolicyInputs;
+use crate::player::{Player, Rejection, RequestTiming};
+use crate::sent_request::SentRequest;
+use crate::traffic::{self, RecordedOutcome, SECOND};
 use crate::wording::{excerpt, list, number, span};
 
 /// 2024-01-01 00:00 UTC, a Monday. Every fixed window up to a month starts then.
@@ -24,20 +24,20 @@ const RULES_SHOWN: usize = 12;
 
 pub struct Runner<'a> {
     pub policy: &'a Policy,
-    pub wanted: &'a Wanted,
+    pub wanted: &'a PolicyInputs,
     pub functions: &'a Functions,
     /// The file that holds the tests.
     pub file: &'a TestFile,
 }
 
 /// The line that does not hold, and how the policy treats its request.
-pub struct Failure {
+pub struct TestFailure {
     diagnostic: Box<Diagnostic>,
     details: Vec<String>,
 }
 
 /// A test that is under way.
-struct Progress<'a> {
+struct TestRun<'a> {
     player: Player,
     functions: Functions,
     values: BTreeMap<&'a str, &'a Given>,
@@ -49,18 +49,18 @@ impl Runner<'_> {
     /// Points out values that the policy would never look at.
     pub fn warnings(&self, test: &PolicyTest) -> impl Iterator<Item = Diagnostic> {
         givens(test).filter_map(|Given { name, arguments, value, span, .. }| {
-            let doubt = match arguments {
+            let likely_mistake = match arguments {
                 None if OWN.contains(&name.as_str()) => None,
-                None => self.wanted.doubt(name, value),
+                None => self.wanted.likely_mistake(name, value),
                 Some(_) if self.policy.functions().any(|function| function == name) => None,
                 Some(_) => Some(format!("the policy calls no function `{name}` of the program's")),
             };
-            Some(self.file.warning_at(span, &doubt?, None))
+            Some(self.file.warning_at(span, &likely_mistake?, None))
         })
     }
 
     /// Each test has a limiter of its own, with nothing used.
-    pub fn run(&self, test: &PolicyTest) -> Result<Result<(), Failure>> {
+    pub fn run(&self, test: &PolicyTest) -> Result<Result<(), TestFailure>> {
         let mut functions = self.functions.fork();
         for given in givens(test) {
             if let Some(arguments) = &given.arguments
@@ -70,7 +70,7 @@ impl Runner<'_> {
             }
         }
         let player = Player::new(self.policy.clone(), &functions, None)?;
-        let mut progress = Progress { player, functions, values: BTreeMap::new(), now: START, requests: 0 };
+        let mut progress = TestRun { player, functions, values: BTreeMap::new(), now: START, requests: 0 };
         for step in &test.steps {
             match step {
                 TestStep::Given(values) | TestStep::With(values) => {
@@ -91,19 +91,23 @@ impl Runner<'_> {
         Ok(Ok(()))
     }
 
-    fn expect(&self, expectation: &Expectation, progress: &mut Progress<'_>) -> Result<Result<(), Failure>> {
-        let Progress { player, functions, values, now, requests } = progress;
+    fn expect(
+        &self,
+        expectation: &Expectation,
+        progress: &mut TestRun<'_>,
+    ) -> Result<Result<(), TestFailure>> {
+        let TestRun { player, functions, values, now, requests } = progress;
         let (cost, outcome) = match self.cost_and_outcome(values) {
             Ok(read) => read,
             Err(failure) => return Ok(Err(failure)),
         };
         let attributes = values.iter().map(|(name, given)| (*name, given.value.as_str()));
-        let sent = Sent::new(attributes, self.wanted.is_http).cost(cost);
+        let sent = SentRequest::new(attributes, self.wanted.is_http).cost(cost);
         for sent_before in 0..expectation.count {
             *now += if sent_before > 0 { expectation.every.as_micros() as Micros } else { 0 };
             *requests += 1;
             let answer = player
-                .play(&Call { time: *now, number: *requests, outcome }, &sent, &mut Request::new())?
+                .play(&RequestTiming { time: *now, number: *requests, outcome }, &sent, &mut Request::new())?
                 .answer;
             let (mut message, mut help) = (String::from("the request was "), None);
             if expectation.count > 1 {
@@ -135,13 +139,19 @@ impl Runner<'_> {
                 help = Some(format!("the policy has no rule `{rule}` (it has: {})", excerpt(&rules)));
             }
             let diagnostic = self.file.error_at(&expectation.span, &message, help.as_deref()).into();
-            return Ok(Err(Failure { diagnostic, details: details(player, &sent, values, *now - START) }));
+            return Ok(Err(TestFailure {
+                diagnostic,
+                details: details(player, &sent, values, *now - START),
+            }));
         }
         Ok(Ok(()))
     }
 
-    fn cost_and_outcome(&self, values: &BTreeMap<&str, &Given>) -> Result<(u64, Outcome), Failure> {
-        let (mut cost, mut outcome, needs) = (1, Outcome::default(), self.wanted.needs);
+    fn cost_and_outcome(
+        &self,
+        values: &BTreeMap<&str, &Given>,
+    ) -> Result<(u64, RecordedOutcome), TestFailure> {
+        let (mut cost, mut outcome, needs) = (1, RecordedOutcome::default(), self.wanted.needs);
         for given in OWN.iter().filter_map(|name| values.get(name)).filter(|given| !given.value.is_empty()) {
             let (name, value) = (given.name.as_str(), given.value.as_str());
             let wrong =
@@ -164,12 +174,12 @@ impl Runner<'_> {
         Ok((cost, outcome))
     }
 
-    fn wrong_value(&self, given: &Given, message: &str) -> Failure {
-        Failure { diagnostic: self.file.error_at(&given.span, message, None).into(), details: Vec::new() }
+    fn wrong_value(&self, given: &Given, message: &str) -> TestFailure {
+        TestFailure { diagnostic: self.file.error_at(&given.span, message, None).into(), details: Vec::new() }
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for TestFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.diagnostic)?;
         self.details.iter().try_for_each(|detail| write!(f, "\n  {detail}"))
@@ -183,7 +193,7 @@ fn givens(test: &PolicyTest) -> impl Iterator<Item = &Given> {
     })
 }
 
-fn is_expected(refusal: &Refusal, expectation: &Expectation) -> bool {
+fn is_expected(refusal: &Rejection, expectation: &Expectation) -> bool {
     !expectation.allowed
         && expectation.rule.as_deref().is_none_or(|rule| refusal.rule() == Some(rule))
         && expectation.reason.is_none_or(|reason| refusal.reason() == reason)
@@ -192,7 +202,7 @@ fn is_expected(refusal: &Refusal, expectation: &Expectation) -> bool {
 /// The request, and then the rules: those that apply come first.
 fn details(
     player: &Player,
-    sent: &Sent<'_>,
+    sent: &SentRequest<'_>,
     values: &BTreeMap<&str, &Given>,
     elapsed: Micros,
 ) -> Vec<String> {

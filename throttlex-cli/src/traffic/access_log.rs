@@ -4,27 +4,27 @@ use std::borrow::Cow;
 
 use memchr::{memmem, memrchr};
 
-use super::fields::{Fields, Place};
-use super::lines::Cause;
-use super::template::{Fit, Template};
+use super::fields::{FieldPosition, LineFields};
+use super::lines::SkipCause;
+use super::template::{Template, TemplateMatch};
 use crate::wording::excerpt;
 
 pub struct AccessLog {
     layouts: Vec<Layout>,
-    fit: Fit,
+    fit: TemplateMatch,
 }
 
 /// A template, cut down to the fields that are wanted.
 struct Layout {
     template: Template,
     /// For each wanted field, its variable and the part of that which it is.
-    places: Vec<Option<(Place, Part)>>,
+    places: Vec<Option<(FieldPosition, RequestLinePart)>>,
     /// Whether an earlier layout has a wanted field that this one lacks.
     is_fallback: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Part {
+enum RequestLinePart {
     Whole,
     /// Of `$request`.
     Method,
@@ -34,20 +34,26 @@ enum Part {
 }
 
 impl AccessLog {
-    pub fn new(templates: &[Template], fields: &Fields) -> Result<Self, Cause> {
+    pub fn new(templates: &[Template], fields: &LineFields) -> Result<Self, SkipCause> {
         let (mut layouts, mut most_found) = (Vec::new(), 0);
         for template in templates {
-            let mut parts: Vec<_> =
-                template.names().enumerate().map(|(index, name)| (name, index, Part::of(name))).collect();
+            let mut parts: Vec<_> = template
+                .names()
+                .enumerate()
+                .map(|(index, name)| (name, index, RequestLinePart::of(name)))
+                .collect();
             // A variable that is logged twice is read where it comes first.
             parts.extend(template.names().position(|name| name == "request").into_iter().flat_map(|index| {
-                [("request_method", index, Part::Method), ("request_uri", index, Part::Target)]
+                [
+                    ("request_method", index, RequestLinePart::Method),
+                    ("request_uri", index, RequestLinePart::Target),
+                ]
             }));
             let mut seen = std::collections::HashSet::new();
             parts.retain(|(name, ..)| seen.insert(*name));
-            let in_template = |place: Place| {
+            let in_template = |place: FieldPosition| {
                 let (_, column, part) = parts[place.column];
-                (Place { column, ..place }, part)
+                (FieldPosition { column, ..place }, part)
             };
             let places = fields.locate(parts.iter().map(|(name, ..)| *name))?;
             let places: Vec<_> = places.into_iter().map(|place| place.map(in_template)).collect();
@@ -60,10 +66,10 @@ impl AccessLog {
             layouts.push(Layout { template, places, is_fallback });
             most_found = most_found.max(found);
         }
-        Ok(Self { layouts, fit: Fit::default() })
+        Ok(Self { layouts, fit: TemplateMatch::default() })
     }
 
-    pub fn read(&mut self, line: &[u8], fields: &mut Fields) -> Result<(), Cause> {
+    pub fn read(&mut self, line: &[u8], fields: &mut LineFields) -> Result<(), SkipCause> {
         let fit = &mut self.fit;
         let fitting = self.layouts.iter().find_map(|layout| Some((layout, layout.template.fit(line, fit)?)));
         let Some((layout, rest)) = fitting else { return Err(self.misfit(line)) };
@@ -84,7 +90,7 @@ impl AccessLog {
     }
 
     /// What is wrong with `line` under the template that gets furthest with it.
-    fn misfit(&mut self, line: &[u8]) -> Cause {
+    fn misfit(&mut self, line: &[u8]) -> SkipCause {
         let misfits = self.layouts.iter().rev().map(|Layout { template, .. }| {
             template.fit(line, &mut self.fit);
             template.misfit(line, &self.fit)
@@ -93,7 +99,7 @@ impl AccessLog {
     }
 }
 
-impl Part {
+impl RequestLinePart {
     fn of(variable: &str) -> Self {
         match variable {
             "remote_user" | "ident_user" => Self::User,
@@ -102,7 +108,7 @@ impl Part {
         }
     }
 
-    fn find(self, value: &[u8]) -> Result<&[u8], Cause> {
+    fn find(self, value: &[u8]) -> Result<&[u8], SkipCause> {
         Ok(match (self, value) {
             (Self::Method, _) => request_line(value).unwrap_or_default().0,
             (Self::Target, _) => request_line(value).unwrap_or_default().1,

@@ -7,21 +7,21 @@ use throttlex::http::{RawRequest, TrustedProxies};
 use throttlex::store::Micros;
 
 use super::fields::{
-    DATE, DURATION, FAILED, FIRST_ATTRIBUTE, FORWARDED_FOR, Field, Fields, Meaning, STATUS, TIME,
+    DATE, DURATION, FAILED, FIRST_ATTRIBUTE, FORWARDED_FOR, Field, LineFields, Meaning, STATUS, TIME,
 };
-use super::lines::Cause;
-use super::presets::{Preset, Zone};
-use super::time::{Times, Unit, duration};
-use super::values::{self, Flaw};
-use crate::args::Reading;
-use crate::needs::Wanted;
+use super::lines::SkipCause;
+use super::presets::{DefaultZone, Preset};
+use super::time::{TimeParser, TimeUnit, duration};
+use super::values::{self, BadValue};
+use crate::args::ReadingArgs;
+use crate::needs::PolicyInputs;
 use crate::wording::{counted, excerpt};
 
 #[derive(serde::Serialize, serde::Deserialize)]
-pub struct Entry<'a> {
+pub struct RecordedRequest<'a> {
     pub time: Micros,
     pub line: u64,
-    pub outcome: Outcome,
+    pub outcome: RecordedOutcome,
     /// One for each wanted attribute, empty if it is missing.
     #[serde(borrow)]
     pub values: Vec<&'a str>,
@@ -29,49 +29,53 @@ pub struct Entry<'a> {
 
 /// How a request went, as far as that is known and the policy has a use for it.
 #[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
-pub struct Outcome {
+pub struct RecordedOutcome {
     pub duration: Option<Micros>,
     pub failed: Option<bool>,
     pub status: Option<u16>,
 }
 
-/// Makes entries, and remembers what it has doubted on the way.
-pub struct EntryReader<'a> {
-    wanted: &'a Wanted,
+/// Makes a [`RecordedRequest`] of each line, and collects warnings about suspect values.
+pub struct RequestReader<'a> {
+    wanted: &'a PolicyInputs,
     trust: Option<&'a TrustedProxies>,
     end_times: &'static [&'static str],
     /// The indices of the fields `ip`, and `path` and `host`, if they are read as HTTP's.
     ip: Option<usize>,
     path_and_host: Option<(usize, usize)>,
     /// For the time, and for a duration that is given as the time of its end.
-    starts: Times,
-    ends: Times,
+    starts: TimeParser,
+    ends: TimeParser,
     /// Whether all durations with no unit are whole numbers. `None` until one is above zero.
     whole_durations: Option<bool>,
     has_seen_proxies: bool,
     /// By field and flaw: how many lines, and the first of them with its value.
-    doubts: BTreeMap<(usize, &'static str), (u64, u64, String)>,
+    warnings: BTreeMap<(usize, &'static str), (u64, u64, String)>,
 }
 
-type Check = fn(&str) -> Result<(), Flaw>;
+type Validator = fn(&str) -> Result<(), BadValue>;
 
-impl Entry<'_> {
+impl RecordedRequest<'_> {
     /// Time order, with ties in file order.
     pub fn order(&self) -> u128 {
         u128::from(self.time) << 64 | u128::from(self.line)
     }
 }
 
-impl Outcome {
+impl RecordedOutcome {
     /// Whether the work failed, if that is known.
     pub fn is_failure(&self) -> Option<bool> {
         self.failed.or(self.status.map(|status| status >= 500))
     }
 }
 
-impl<'a> EntryReader<'a> {
-    pub fn new(wanted: &'a Wanted, reading: &'a Reading, preset: Option<&Preset>) -> Self {
-        let zone = if reading.utc { Zone::Utc } else { preset.map_or(Zone::Unknown, |preset| preset.zone) };
+impl<'a> RequestReader<'a> {
+    pub fn new(wanted: &'a PolicyInputs, reading: &'a ReadingArgs, preset: Option<&Preset>) -> Self {
+        let zone = if reading.utc {
+            DefaultZone::Utc
+        } else {
+            preset.map_or(DefaultZone::Unknown, |preset| preset.zone)
+        };
         let field = |name| {
             let position = wanted.names().position(|known| known == name).filter(|_| wanted.is_http)?;
             Some(FIRST_ATTRIBUTE + position)
@@ -82,15 +86,19 @@ impl<'a> EntryReader<'a> {
             end_times: preset.map_or(&[], |preset| preset.end_times),
             ip: field("ip"),
             path_and_host: field("path").zip(field("host")),
-            starts: Times::new(zone),
-            ends: Times::new(zone),
+            starts: TimeParser::new(zone),
+            ends: TimeParser::new(zone),
             whole_durations: None,
             has_seen_proxies: false,
-            doubts: BTreeMap::new(),
+            warnings: BTreeMap::new(),
         }
     }
 
-    pub fn read<'f>(&mut self, line: u64, fields: &'f mut Fields) -> Result<Entry<'f>, Cause> {
+    pub fn read<'f>(
+        &mut self,
+        line: u64,
+        fields: &'f mut LineFields,
+    ) -> Result<RecordedRequest<'f>, SkipCause> {
         if let Some(index) = self.ip {
             self.find_client(line, index, fields)?;
         }
@@ -99,7 +107,7 @@ impl<'a> EntryReader<'a> {
         }
         let values: Vec<_> = fields.attributes().iter().map(Field::text).collect::<Result<_, _>>()?;
         for (position, attribute) in self.wanted.attributes.iter().enumerate() {
-            let check: Check = match attribute.name.as_str() {
+            let check: Validator = match attribute.name.as_str() {
                 _ if values[position].is_empty() || !attribute.is_in_policy => continue,
                 _ if attribute.is_cost => values::cost,
                 _ if attribute.is_compared => values::number,
@@ -113,7 +121,7 @@ impl<'a> EntryReader<'a> {
         }
         let mut time =
             self.starts.read(fields.0[TIME].text()?, fields.0[DATE].text()?, unit(&fields.0[TIME]))?;
-        let outcome = Outcome {
+        let outcome = RecordedOutcome {
             duration: self.duration(&fields.0[DURATION], time)?,
             failed: parsed(&fields.0[FAILED], values::failed)?,
             status: parsed(&fields.0[STATUS], values::status)?,
@@ -123,11 +131,11 @@ impl<'a> EntryReader<'a> {
         {
             time = time.saturating_sub(duration);
         }
-        Ok(Entry { time, line, outcome, values })
+        Ok(RecordedRequest { time, line, outcome, values })
     }
 
-    /// What makes the entries less sure than they look.
-    pub fn caveats(&self, fields: &Fields) -> Vec<String> {
+    /// Warnings about values that may have been misread.
+    pub fn caveats(&self, fields: &LineFields) -> Vec<String> {
         let durations = (self.whole_durations == Some(true)).then(|| {
             let source = fields.0[DURATION].source_name();
             format!(
@@ -138,7 +146,7 @@ impl<'a> EntryReader<'a> {
         let trust = (self.trust.is_some() && !self.has_seen_proxies).then(|| {
             "--trust has no effect, as no request has a list in `ip` or a `header.x-forwarded-for`".into()
         });
-        let doubts = self.doubts.iter().map(|((index, why), (count, line, value))| {
+        let warnings = self.warnings.iter().map(|((index, why), (count, line, value))| {
             let (label, lines) = (fields.0[*index].label(), counted(*count, "line"));
             format!("line {line}: {label} is `{value}`, {why} ({lines} in all)")
         });
@@ -147,11 +155,11 @@ impl<'a> EntryReader<'a> {
             .into_iter()
             .chain(durations)
             .chain(trust)
-            .chain(doubts)
+            .chain(warnings)
             .collect()
     }
 
-    fn duration(&mut self, field: &Field, start: Micros) -> Result<Option<Micros>, Cause> {
+    fn duration(&mut self, field: &Field, start: Micros) -> Result<Option<Micros>, SkipCause> {
         let text = if field.is_needed { field.text()? } else { "" };
         if text.is_empty() {
             return Ok(None);
@@ -168,7 +176,7 @@ impl<'a> EntryReader<'a> {
     }
 
     /// Leaves the field at `index` as the client's address.
-    fn find_client(&mut self, line: u64, index: usize, fields: &mut Fields) -> Result<(), Cause> {
+    fn find_client(&mut self, line: u64, index: usize, fields: &mut LineFields) -> Result<(), SkipCause> {
         let field = &fields.0[index];
         let text = field.text()?;
         if text.is_empty() || self.trust.is_none() && text.parse::<IpAddr>().is_ok() {
@@ -186,10 +194,10 @@ impl<'a> EntryReader<'a> {
         let flaw = match client {
             None => Some(values::no_address(text)),
             Some(_) if !is_list || self.trust.is_some() => None,
-            Some(_) if field.meaning() == Some(Meaning::Last) => Some(Flaw::Doubtful(
+            Some(_) if field.meaning() == Some(Meaning::Last) => Some(BadValue::Doubtful(
                 "of which the last counts as the client: --trust CIDR skips your own proxies",
             )),
-            Some(_) => Some(Flaw::Unreadable(
+            Some(_) => Some(BadValue::Unreadable(
                 "which is no address but a list: --trust CIDR skips your own proxies, and --field ip=FIELD:last \
                  takes the last",
             )),
@@ -197,7 +205,7 @@ impl<'a> EntryReader<'a> {
         let is_changed = is_list || self.trust.is_some();
         match flaw {
             // A key falls back to this address, but the policy may well not need it.
-            Some(Flaw::Unreadable(_)) if !field.is_needed => {
+            Some(BadValue::Unreadable(_)) if !field.is_needed => {
                 fields.0[index].replace("");
                 return Ok(());
             }
@@ -210,24 +218,33 @@ impl<'a> EntryReader<'a> {
         Ok(())
     }
 
-    fn note(&mut self, line: u64, index: usize, fields: &Fields, flaw: Flaw) -> Result<(), Cause> {
+    fn note(
+        &mut self,
+        line: u64,
+        index: usize,
+        fields: &LineFields,
+        flaw: BadValue,
+    ) -> Result<(), SkipCause> {
         let (field, value) = (&fields.0[index], fields.0[index].text()?);
         match flaw {
-            Flaw::Unreadable(why) => return Err(unreadable(field, value, why)),
-            Flaw::Doubtful(why) => {
-                self.doubts.entry((index, why)).or_insert_with(|| (0, line, excerpt(value))).0 += 1
+            BadValue::Unreadable(why) => return Err(unreadable(field, value, why)),
+            BadValue::Doubtful(why) => {
+                self.warnings.entry((index, why)).or_insert_with(|| (0, line, excerpt(value))).0 += 1
             }
         }
         Ok(())
     }
 }
 
-fn unit(field: &Field) -> Option<Unit> {
-    if let Some(Meaning::Unit(unit)) = field.meaning() { Some(unit) } else { None }
+fn unit(field: &Field) -> Option<TimeUnit> {
+    if let Some(Meaning::TimeUnit(unit)) = field.meaning() { Some(unit) } else { None }
 }
 
 /// Nothing, if the policy does not need the field.
-fn parsed<T>(field: &Field, parse: fn(&str) -> Result<Option<T>, &'static str>) -> Result<Option<T>, Cause> {
+fn parsed<T>(
+    field: &Field,
+    parse: fn(&str) -> Result<Option<T>, &'static str>,
+) -> Result<Option<T>, SkipCause> {
     if !field.is_needed {
         return Ok(None);
     }
@@ -235,6 +252,6 @@ fn parsed<T>(field: &Field, parse: fn(&str) -> Result<Option<T>, &'static str>) 
     parse(text).map_err(|why| unreadable(field, text, why))
 }
 
-fn unreadable(field: &Field, value: &str, why: &str) -> Cause {
+fn unreadable(field: &Field, value: &str, why: &str) -> SkipCause {
     format!("{} is `{}`, {why}", field.label(), excerpt(value))
 }

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 
-use super::lines::Cause;
+use super::lines::SkipCause;
 use super::presets::Preset;
-use super::time::Unit;
-use crate::args::Reading;
-use crate::needs::Wanted;
+use super::time::TimeUnit;
+use crate::args::ReadingArgs;
+use crate::needs::PolicyInputs;
 use crate::wording::{NOT_UTF_8, excerpt, list};
 
 /// The fields that are read for the command itself. The wanted attributes follow them.
@@ -20,13 +20,13 @@ pub const FORWARDED_FOR: usize = 5;
 pub const FIRST_ATTRIBUTE: usize = OWN.len();
 
 /// The command's own fields, at the indices above, and then one for each attribute.
-pub struct Fields(pub Vec<Field>);
+pub struct LineFields(pub Vec<Field>);
 
 pub struct Field {
     /// Its name in the policy and on the command line.
     pub name: String,
     /// Where it may be, the likeliest first. There are none if it is a constant or of no use.
-    pub sources: Vec<Source>,
+    pub sources: Vec<FieldSource>,
     /// Whether the command line names its source.
     is_named: bool,
     /// Whether a line is unreadable if this value is.
@@ -45,7 +45,7 @@ pub struct Field {
 
 /// A field of the traffic, as in `--field duration=Duration:ns`.
 #[derive(Clone)]
-pub struct Source {
+pub struct FieldSource {
     pub name: String,
     pub meaning: Option<Meaning>,
 }
@@ -53,7 +53,7 @@ pub struct Source {
 /// What may follow the name of a source, after a colon.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Meaning {
-    Unit(Unit),
+    TimeUnit(TimeUnit),
     /// For a duration: the field holds the time at which the request ended.
     End,
     /// For an address: the field holds a list, and the last of it is the peer.
@@ -62,16 +62,16 @@ pub enum Meaning {
 
 /// Where a format has a field.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Place {
+pub struct FieldPosition {
     pub column: usize,
     /// Which of the field's sources that is.
     pub source: usize,
 }
 
-impl Fields {
+impl LineFields {
     /// A `--field` or `--set` that would have no effect is refused.
-    pub fn new(wanted: &Wanted, reading: &Reading) -> Result<Self> {
-        let Reading { fields: renamed, constants, .. } = reading;
+    pub fn new(wanted: &PolicyInputs, reading: &ReadingArgs) -> Result<Self> {
+        let ReadingArgs { fields: renamed, constants, .. } = reading;
         for (option, pairs) in [("--field", renamed), ("--set", constants)] {
             for (name, _) in pairs {
                 ensure!(
@@ -93,7 +93,7 @@ impl Fields {
             let is_read = constant.is_none() && (is_read || source.is_some());
             Field {
                 name: name.to_owned(),
-                sources: Vec::from_iter(is_read.then(|| Source::new(name, source.unwrap_or(name)))),
+                sources: Vec::from_iter(is_read.then(|| FieldSource::new(name, source.unwrap_or(name)))),
                 is_named: source.is_some(),
                 is_needed,
                 is_required: is_read && (is_required || source.is_some()),
@@ -125,17 +125,17 @@ impl Fields {
     pub fn adopt(&mut self, preset: &Preset) {
         for field in &mut self.0 {
             let Some(given) = field.sources.pop() else { continue };
-            let pairs = || preset.pairs().map(|(name, source)| (name, Source::new(name, source)));
+            let pairs = || preset.pairs().map(|(name, source)| (name, FieldSource::new(name, source)));
             let mut sources: Vec<_> =
                 pairs().filter(|(name, _)| *name == given.name).map(|(_, it)| it).collect();
-            sources.extend(given.name.strip_prefix("header.").map(|header| Source {
+            sources.extend(given.name.strip_prefix("header.").map(|header| FieldSource {
                 name: format!("{}{header}{}", preset.header.0, preset.header.1),
                 meaning: None,
             }));
             sources.iter_mut().for_each(|source| source.meaning = given.meaning.or(source.meaning));
             let known = pairs().find(|(name, source)| *name == field.name && source.name == given.name);
             let meaning = given.meaning.or(known.and_then(|(_, source)| source.meaning));
-            sources.insert(if field.is_named { 0 } else { sources.len() }, Source { meaning, ..given });
+            sources.insert(if field.is_named { 0 } else { sources.len() }, FieldSource { meaning, ..given });
             field.sources = sources;
         }
     }
@@ -149,7 +149,7 @@ impl Fields {
     pub fn absent(&self) -> impl Iterator<Item = &Field> {
         let exists = |name: &&str| self.attributes().iter().any(|field| field.name == *name && field.exists);
         let is_derived =
-            move |field: &Field| !field.is_named && Wanted::sources_of(&field.name).iter().any(exists);
+            move |field: &Field| !field.is_named && PolicyInputs::sources_of(&field.name).iter().any(exists);
         self.0.iter().filter(move |field| field.is_required && !field.exists && !is_derived(field))
     }
 
@@ -157,7 +157,7 @@ impl Fields {
     pub fn locate<'a>(
         &self,
         names: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<Vec<Option<Place>>, Cause> {
+    ) -> Result<Vec<Option<FieldPosition>>, SkipCause> {
         (0..self.0.len()).map(|index| self.place(index, names.clone())).collect()
     }
 
@@ -166,10 +166,10 @@ impl Fields {
         &self,
         index: usize,
         names: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<Option<Place>, Cause> {
-        for (source, Source { name, .. }) in self.0[index].sources.iter().enumerate() {
+    ) -> Result<Option<FieldPosition>, SkipCause> {
+        for (source, FieldSource { name, .. }) in self.0[index].sources.iter().enumerate() {
             match self.find(name, names.clone()) {
-                Ok(Some(column)) => return Ok(Some(Place { column, source })),
+                Ok(Some(column)) => return Ok(Some(FieldPosition { column, source })),
                 Err(cause) if self.0[index].is_needed => return Err(cause),
                 _ => {}
             }
@@ -183,7 +183,7 @@ impl Fields {
         &self,
         wanted: &str,
         names: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<Option<usize>, Cause> {
+    ) -> Result<Option<usize>, SkipCause> {
         let only = |matches: &dyn Fn(&str) -> bool| {
             let mut found = names.clone().enumerate().filter(|(_, name)| matches(name));
             match (found.next(), found.next()) {
@@ -217,7 +217,7 @@ impl Fields {
 
 impl Field {
     /// Its value on the line at hand.
-    pub fn text(&self) -> Result<&str, Cause> {
+    pub fn text(&self) -> Result<&str, SkipCause> {
         if self.is_garbled && self.is_needed {
             Err(format!("{} {NOT_UTF_8}", self.label()))
         } else {
@@ -254,14 +254,14 @@ impl Field {
     }
 }
 
-impl Source {
+impl FieldSource {
     /// `text` is a field's name, perhaps with a meaning that suits the attribute `name`. Any other colon is
     /// part of the name, as in `client:port`.
     fn new(name: &str, text: &str) -> Self {
         let split = text.rsplit_once(':').and_then(|(source, word)| match (name, word) {
             ("duration", "end") => Some((source, Meaning::End)),
             ("ip", "last") => Some((source, Meaning::Last)),
-            ("time" | "duration", _) => Some((source, Meaning::Unit(Unit::named(word)?))),
+            ("time" | "duration", _) => Some((source, Meaning::TimeUnit(TimeUnit::named(word)?))),
             _ => None,
         });
         Self { name: split.map_or(text, |(source, _)| source).to_owned(), meaning: split.map(|(_, it)| it) }

@@ -6,12 +6,12 @@ use anyhow::{Result, anyhow, bail};
 use throttlex::http::parse_address;
 
 use super::access_log::AccessLog;
-use super::fields::{Fields, TIME};
+use super::fields::{LineFields, TIME};
 use super::json_lines;
-use super::lines::{Line, Lines, MAX_LINE, Parsed};
-use super::presets::{COMBINED, Layout, NGINX, NGINX_MAIN, PREFIXED, PRESETS, Preset};
-use super::table::{Header, Table};
-use super::template::{Fit, Template};
+use super::lines::{Line, Lines, MAX_LINE, ReadResult};
+use super::presets::{COMBINED, LineSyntax, NGINX, NGINX_MAIN, PREFIXED, PRESETS, Preset};
+use super::table::{CsvTable, Header};
+use super::template::{Template, TemplateMatch};
 use super::w3c::W3cLog;
 use crate::console::warn;
 use crate::wording::{NOT_UTF_8, excerpt, list};
@@ -28,25 +28,25 @@ pub struct NamedFormat {
 
 pub struct Format {
     pub preset: Option<&'static Preset>,
-    /// Another `--format` that fits the first request, for when this one does not do.
+    /// Another `--format` that fits the first request, to suggest if this one fails.
     pub advice: Option<String>,
     /// A warning, if the first request has a client's address after the fields that are read.
     pub unread_client: Option<String>,
-    reader: Reader,
+    reader: LineReader,
 }
 
-enum Reader {
+enum LineReader {
     /// With the names of the variables.
     AccessLog(AccessLog, Vec<String>),
     /// With the key that marks a request, and the keys of the first object.
     JsonLines(Option<&'static str>, Vec<String>),
-    Table(Table),
+    CsvTable(CsvTable),
     W3c(W3cLog),
 }
 
 impl Format {
     /// Leaves `lines` at the first that may be a request, and `fields` with the format's names.
-    pub fn choose(named: Option<&NamedFormat>, lines: &mut Lines, fields: &mut Fields) -> Result<Self> {
+    pub fn choose(named: Option<&NamedFormat>, lines: &mut Lines, fields: &mut LineFields) -> Result<Self> {
         let (mut head, mut bytes) = (Vec::from_iter(lines.next_filled()?), 0);
         while head.len() < HEAD
             && bytes <= 2 * MAX_LINE
@@ -65,12 +65,12 @@ impl Format {
     }
 
     /// Fills in `fields` from the request that starts on `line`, and says whether there was one.
-    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut Fields) -> Parsed<bool> {
+    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut LineFields) -> ReadResult<bool> {
         let read = match &mut self.reader {
-            Reader::Table(table) => return table.read(line, lines, fields),
-            Reader::W3c(log) => return log.read(line, lines, fields),
-            Reader::AccessLog(log, _) => line.bounded().and_then(|text| log.read(text, fields)),
-            Reader::JsonLines(marker, _) => {
+            LineReader::CsvTable(table) => return table.read(line, lines, fields),
+            LineReader::W3c(log) => return log.read(line, lines, fields),
+            LineReader::AccessLog(log, _) => line.bounded().and_then(|text| log.read(text, fields)),
+            LineReader::JsonLines(marker, _) => {
                 line.bounded().and_then(|text| json_lines::read(text, *marker, fields))
             }
         };
@@ -80,25 +80,25 @@ impl Format {
     /// Says which fields there are to choose from.
     pub fn offer(&self) -> String {
         match &self.reader {
-            Reader::AccessLog(..) if self.preset.is_some_and(|preset| preset.name == COMBINED.name) => {
+            LineReader::AccessLog(..) if self.preset.is_some_and(|preset| preset.name == COMBINED.name) => {
                 "an access log has time, ip, user, method, path, status, bytes, and a Combined one referer and \
                  user_agent; --format describes any other"
                     .into()
             }
-            Reader::AccessLog(_, names) => format!("the format has: {}", list(names)),
-            Reader::JsonLines(_, names) => format!("the first object has: {}", excerpt(&names.join(", "))),
-            Reader::Table(table) | Reader::W3c(W3cLog { table: Some(table) }) => {
+            LineReader::AccessLog(_, names) => format!("the format has: {}", list(names)),
+            LineReader::JsonLines(_, names) => format!("the first object has: {}", excerpt(&names.join(", "))),
+            LineReader::CsvTable(table) | LineReader::W3c(W3cLog { table: Some(table) }) => {
                 let names = table.names.join(", ");
                 let is_garbled = names.contains(char::REPLACEMENT_CHARACTER);
                 let help = if is_garbled { format!("\n  the header {NOT_UTF_8}") } else { String::new() };
                 format!("the columns are: {}{help}", excerpt(&names))
             }
-            Reader::W3c(_) => "it has no `#Fields:` line".into(),
+            LineReader::W3c(_) => "it has no `#Fields:` line".into(),
         }
     }
 
     /// Takes a table's header, and what is above it, off `head`.
-    fn detect(head: &mut Vec<Line>, fields: &mut Fields) -> Result<Self> {
+    fn detect(head: &mut Vec<Line>, fields: &mut LineFields) -> Result<Self> {
         if head
             .iter()
             .flat_map(|line| &line.text)
@@ -114,7 +114,7 @@ impl Format {
         let combined = NamedFormat::of(&COMBINED);
         for Line { text, .. } in &head[..header.as_ref().map_or(head.len(), |(at, _)| at + 1)] {
             if json_lines::recognizes(text) {
-                let reader = Reader::JsonLines(None, json_lines::names(text));
+                let reader = LineReader::JsonLines(None, json_lines::names(text));
                 return Ok(Self { preset: None, advice: advice(text, ""), unread_client: None, reader });
             }
             if let Some(rest) = combined.fit(text) {
@@ -126,18 +126,18 @@ impl Format {
         };
         let number = head[at].number;
         let table =
-            Table::new(names, separator, fields).map_err(|cause| anyhow!("line {number}: {cause}"))?;
+            CsvTable::new(names, separator, fields).map_err(|cause| anyhow!("line {number}: {cause}"))?;
         if at > 0 {
             warn(format_args!("the header is on line {number}, and what is above it is skipped"));
         }
         head.drain(..=at);
-        Ok(Self { preset: None, advice: None, unread_client: None, reader: Reader::Table(table) })
+        Ok(Self { preset: None, advice: None, unread_client: None, reader: LineReader::CsvTable(table) })
     }
 }
 
 impl NamedFormat {
     fn of(preset: &'static Preset) -> Self {
-        let formats = if let Layout::Templates(formats) = preset.layout { formats } else { &[] };
+        let formats = if let LineSyntax::Templates(formats) = preset.layout { formats } else { &[] };
         let templates =
             formats.iter().map(|format| Template::new(format).expect("a preset is a valid format"));
         Self { preset, templates: templates.collect() }
@@ -146,22 +146,24 @@ impl NamedFormat {
     /// What follows the format's fields on `line`, if it is of this format.
     fn fit<'a>(&self, line: &'a [u8]) -> Option<&'a [u8]> {
         match self.preset.layout {
-            Layout::Json(marker) => json_lines::names(line).iter().any(|name| name == marker).then_some(&[]),
-            _ => self.templates.iter().find_map(|template| template.fit(line, &mut Fit::default())),
+            LineSyntax::Json(marker) => {
+                json_lines::names(line).iter().any(|name| name == marker).then_some(&[])
+            }
+            _ => self.templates.iter().find_map(|template| template.fit(line, &mut TemplateMatch::default())),
         }
     }
 
-    fn open(&self, first: &[u8], fields: &mut Fields) -> Result<Format> {
+    fn open(&self, first: &[u8], fields: &mut LineFields) -> Result<Format> {
         fields.adopt(self.preset);
         let reader = match self.preset.layout {
-            Layout::Templates(_) => {
+            LineSyntax::Templates(_) => {
                 let names =
                     self.templates.iter().map(Template::names).max_by_key(|names| names.clone().count());
                 let log = AccessLog::new(&self.templates, fields).map_err(|cause| anyhow!(cause))?;
-                Reader::AccessLog(log, names.into_iter().flatten().map(excerpt).collect())
+                LineReader::AccessLog(log, names.into_iter().flatten().map(excerpt).collect())
             }
-            Layout::Json(marker) => Reader::JsonLines(Some(marker), json_lines::names(first)),
-            Layout::W3c => Reader::W3c(W3cLog::default()),
+            LineSyntax::Json(marker) => LineReader::JsonLines(Some(marker), json_lines::names(first)),
+            LineSyntax::W3c => LineReader::W3c(W3cLog::default()),
         };
         Ok(Format {
             preset: Some(self.preset),

@@ -7,8 +7,8 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::fields::{Field, Fields, Source};
-use super::lines::Cause;
+use super::fields::{Field, FieldSource, LineFields};
+use super::lines::SkipCause;
 use crate::wording::NOT_UTF_8;
 
 /// Values stay as they are written, since a time would lose digits as a floating-point number.
@@ -27,7 +27,7 @@ pub fn names(line: &[u8]) -> Vec<String> {
 }
 
 /// Only an object with the key `marker` is a request.
-pub fn read(line: &[u8], marker: Option<&str>, fields: &mut Fields) -> Result<(), Cause> {
+pub fn read(line: &[u8], marker: Option<&str>, fields: &mut LineFields) -> Result<(), SkipCause> {
     let object: Object<'_> = parse(line)?;
     if let Some(marker) = marker.filter(|marker| object.names().all(|name| name != *marker)) {
         return Err(format!("it is no request, as it has no `{marker}`"));
@@ -49,8 +49,8 @@ impl<'a> Object<'a> {
     }
 
     /// The value of `field`, and which of its sources has it.
-    fn value(&self, field: &Field, fields: &Fields) -> Result<Option<(usize, Cow<'a, str>)>, Cause> {
-        for (index, Source { name, .. }) in field.sources.iter().enumerate() {
+    fn value(&self, field: &Field, fields: &LineFields) -> Result<Option<(usize, Cow<'a, str>)>, SkipCause> {
+        for (index, FieldSource { name, .. }) in field.sources.iter().enumerate() {
             let Some(json) = self.get(name, fields)?.map(RawValue::get) else { continue };
             if json.starts_with('[') && (field.name.starts_with("header.") || name.contains("headers.")) {
                 return Ok(Some((index, header_lines(json, name)?.into())));
@@ -61,8 +61,8 @@ impl<'a> Object<'a> {
     }
 
     /// A name with dots that is no key is a way into nested objects.
-    fn get(&self, wanted: &str, fields: &Fields) -> Result<Option<&'a RawValue>, Cause> {
-        let member = |name| Ok::<_, Cause>(fields.find(name, self.names())?.map(|index| self.0[index].1));
+    fn get(&self, wanted: &str, fields: &LineFields) -> Result<Option<&'a RawValue>, SkipCause> {
+        let member = |name| Ok::<_, SkipCause>(fields.find(name, self.names())?.map(|index| self.0[index].1));
         match (member(wanted)?, wanted.split_once('.')) {
             (None, Some((outer, inner))) => match member(outer)?.filter(|value| value.get().starts_with('{'))
             {
@@ -75,13 +75,13 @@ impl<'a> Object<'a> {
 }
 
 /// The values of a header that may be sent several times, each on a line.
-fn header_lines(json: &str, name: &str) -> Result<String, Cause> {
+fn header_lines(json: &str, name: &str) -> Result<String, SkipCause> {
     let values = parse::<Vec<&RawValue>>(json.as_bytes())?;
     Ok(values.iter().map(|value| scalar(value.get(), name)).collect::<Result<Vec<_>, _>>()?.join("\n"))
 }
 
 /// A value as the text of a cell, which is empty for null.
-fn scalar<'a>(json: &'a str, name: &str) -> Result<Cow<'a, str>, Cause> {
+fn scalar<'a>(json: &'a str, name: &str) -> Result<Cow<'a, str>, SkipCause> {
     match json.as_bytes() {
         b"null" => Ok("".into()),
         [b'"', ..] => Ok(parse::<Text<'_>>(json.as_bytes())?.0),
@@ -93,7 +93,7 @@ fn scalar<'a>(json: &'a str, name: &str) -> Result<Cow<'a, str>, Cause> {
     }
 }
 
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Cause> {
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, SkipCause> {
     serde_json::from_slice(json).map_err(|error| {
         if str::from_utf8(json).is_err() {
             return format!("it {NOT_UTF_8}");

@@ -6,10 +6,10 @@ use std::io::{self, BufRead};
 pub const MAX_LINE: usize = 1 << 20;
 
 /// Why a line cannot be read.
-pub type Cause = String;
+pub type SkipCause = String;
 
-/// What comes of reading a row. The outer error is the input's, and ends the reading. A [`Cause`] costs one line.
-pub type Parsed<T> = io::Result<Result<T, Cause>>;
+/// What comes of reading a row. The outer error is the input's, and ends the reading. A [`SkipCause`] costs one line.
+pub type ReadResult<T> = io::Result<Result<T, SkipCause>>;
 
 /// A line without its end or a byte-order mark. It stays bytes, so that a field which nobody reads may be in
 /// any encoding.
@@ -29,7 +29,7 @@ pub struct Lines {
 }
 
 impl Line {
-    pub fn bounded(&self) -> Result<&[u8], Cause> {
+    pub fn bounded(&self) -> Result<&[u8], SkipCause> {
         if self.text.len() > MAX_LINE {
             Err("it is longer than the bound of 1 MiB".into())
         } else {

@@ -2,7 +2,7 @@
 
 pub struct Preset {
     pub name: &'static str,
-    pub layout: Layout,
+    pub layout: LineSyntax,
     /// Where each attribute is, as `--field` would say it. Of several for one attribute, the first that a line
     /// has is read. A preset with templates has [`NGINX_VARIABLES`] after its own.
     pub fields: &'static [(&'static str, &'static str)],
@@ -10,10 +10,10 @@ pub struct Preset {
     pub header: (&'static str, &'static str),
     /// The fields that hold the time at which a request ended, and not at which it came.
     pub end_times: &'static [&'static str],
-    pub zone: Zone,
+    pub zone: DefaultZone,
 }
 
-pub enum Layout {
+pub enum LineSyntax {
     /// Lines by one of these nginx `log_format` strings, which are tried in order.
     Templates(&'static [&'static str]),
     /// JSON Lines, of which those with this key are requests.
@@ -23,7 +23,7 @@ pub enum Layout {
 
 /// What a time with no offset is in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Zone {
+pub enum DefaultZone {
     /// Such a time is refused.
     Unknown,
     Utc,
@@ -68,11 +68,11 @@ pub const NGINX_VARIABLES: &[(&str, &str)] = &[
 /// What a format that is given as a `log_format` string has besides that.
 pub const NGINX: Preset = Preset {
     name: "",
-    layout: Layout::Templates(&[]),
+    layout: LineSyntax::Templates(&[]),
     fields: &[],
     header: ("http_", ""),
     end_times: &["msec", "time_iso8601", "time_local"],
-    zone: Zone::Unknown,
+    zone: DefaultZone::Unknown,
 };
 
 macro_rules! common {
@@ -92,7 +92,7 @@ pub const PREFIXED: &str = common!("$prefix $remote_addr - $remote_user");
 /// The Combined and Common formats: plain, with an identity from identd, and after a virtual host.
 pub const COMBINED: Preset = Preset {
     name: "combined",
-    layout: Layout::Templates(&[
+    layout: LineSyntax::Templates(&[
         combined!("$remote_addr - $remote_user"),
         common!("$remote_addr - $remote_user"),
         combined!("$remote_addr $remote_ident $ident_user"),
@@ -107,14 +107,14 @@ pub const COMBINED: Preset = Preset {
 /// The format `main` of the configuration that nginx ships with.
 pub const NGINX_MAIN: Preset = Preset {
     name: "nginx-main",
-    layout: Layout::Templates(&[combined!("$remote_addr - $remote_user", r#" "$http_x_forwarded_for""#)]),
+    layout: LineSyntax::Templates(&[combined!("$remote_addr - $remote_user", r#" "$http_x_forwarded_for""#)]),
     ..NGINX
 };
 
 /// Older releases write the client's address a second time.
 const INGRESS_NGINX: Preset = Preset {
     name: "ingress-nginx",
-    layout: Layout::Templates(&[
+    layout: LineSyntax::Templates(&[
         combined!("$remote_addr - [$the_real_ip] - $remote_user", " $request_length $request_time"),
         combined!(
             "$remote_addr - $remote_user",
@@ -137,7 +137,7 @@ macro_rules! alb {
 /// AWS's Application Load Balancer. A line that stops short of the time of arrival has the time of the response.
 const ALB: Preset = Preset {
     name: "alb",
-    layout: Layout::Templates(&[
+    layout: LineSyntax::Templates(&[
         alb!(
             "$response_time",
             r#" $ssl_cipher $ssl_protocol $target_group_arn "$trace_id" "$domain_name" "$chosen_cert_arn" $matched_rule_priority $request_creation_time "$actions_executed""#
@@ -151,7 +151,7 @@ const ALB: Preset = Preset {
 /// Envoy's default format, whose only trace of the client is the header that Envoy has appended it to.
 const ENVOY: Preset = Preset {
     name: "envoy",
-    layout: Layout::Templates(&[concat!(
+    layout: LineSyntax::Templates(&[concat!(
         r#"[$start_time] "$request" $status $response_flags $bytes_received $bytes_sent $duration "#,
         r#"$upstream_service_time "$http_x_forwarded_for" "$http_user_agent" "$http_x_request_id" "$http_host" "#,
         r#""$upstream_host""#
@@ -173,15 +173,15 @@ macro_rules! haproxy {
 /// HAProxy's `option httplog`, raw or as syslog has stored it.
 const HAPROXY: Preset = Preset {
     name: "haproxy",
-    layout: Layout::Templates(&[haproxy!(""), haproxy!("$syslog: ")]),
+    layout: LineSyntax::Templates(&[haproxy!(""), haproxy!("$syslog: ")]),
     fields: &[("time", "request_date"), ("duration", "Ta:ms")],
-    zone: Zone::Local,
+    zone: DefaultZone::Local,
     ..NGINX
 };
 
 const CADDY: Preset = Preset {
     name: "caddy",
-    layout: Layout::Json("request"),
+    layout: LineSyntax::Json("request"),
     fields: &[
         ("time", "ts"),
         ("duration", "duration:s"),
@@ -198,12 +198,12 @@ const CADDY: Preset = Preset {
     ],
     header: ("request.headers.", ""),
     end_times: &["ts"],
-    zone: Zone::Unknown,
+    zone: DefaultZone::Unknown,
 };
 
 const TRAEFIK: Preset = Preset {
     name: "traefik",
-    layout: Layout::Json("StartUTC"),
+    layout: LineSyntax::Json("StartUTC"),
     fields: &[
         ("time", "StartUTC"),
         ("duration", "Duration:ns"),
@@ -219,13 +219,13 @@ const TRAEFIK: Preset = Preset {
     ],
     header: ("request_", ""),
     end_times: &[],
-    zone: Zone::Unknown,
+    zone: DefaultZone::Unknown,
 };
 
 /// Logpush's dataset `http_requests`.
 const CLOUDFLARE: Preset = Preset {
     name: "cloudflare",
-    layout: Layout::Json("EdgeStartTimestamp"),
+    layout: LineSyntax::Json("EdgeStartTimestamp"),
     fields: &[
         ("time", "EdgeStartTimestamp"),
         ("duration", "EdgeEndTimestamp:end"),
@@ -241,7 +241,7 @@ const CLOUDFLARE: Preset = Preset {
     ],
     header: ("RequestHeaders.", ""),
     end_times: &[],
-    zone: Zone::Unknown,
+    zone: DefaultZone::Unknown,
 };
 
 macro_rules! w3c_fields {
@@ -269,11 +269,11 @@ macro_rules! w3c_fields {
 /// The W3C extended format, as CloudFront writes it.
 pub const W3C: Preset = Preset {
     name: "w3c",
-    layout: Layout::W3c,
+    layout: LineSyntax::W3c,
     fields: w3c_fields!("time-taken"),
     header: ("cs(", ")"),
     end_times: &["time"],
-    zone: Zone::Utc,
+    zone: DefaultZone::Utc,
 };
 
 /// IIS counts `time-taken` in milliseconds, where the format has seconds.
@@ -282,7 +282,7 @@ pub const IIS: Preset = Preset { name: "iis", fields: w3c_fields!("time-taken:ms
 impl Preset {
     /// Every pair of an attribute and its field.
     pub fn pairs(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
-        let shared = if matches!(self.layout, Layout::Templates(_)) { NGINX_VARIABLES } else { &[] };
+        let shared = if matches!(self.layout, LineSyntax::Templates(_)) { NGINX_VARIABLES } else { &[] };
         self.fields.iter().chain(shared).copied()
     }
 }

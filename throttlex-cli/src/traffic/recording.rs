@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::census::Census;
-use super::entry::{Entry, EntryReader};
-use super::fields::{Fields, TIME};
+use super::entry::{RecordedRequest, RequestReader};
+use super::fields::{LineFields, TIME};
 use super::format::Format;
 use super::input;
+use super::summary::TrafficSummary;
 use crate::args::Traffic;
 use crate::console::warn;
-use crate::needs::Wanted;
+use crate::needs::PolicyInputs;
 use crate::wording::{self, counted, list, number};
 
 /// How many unreadable lines are reported one by one.
@@ -26,48 +26,48 @@ struct Skipped {
 /// attribute of the policy.
 pub fn read(
     traffic: &Traffic,
-    wanted: &Wanted,
-    each: impl FnMut(&Entry<'_>) -> Result<()>,
-) -> Result<Census> {
-    let fields = Fields::new(wanted, &traffic.reading)?;
+    wanted: &PolicyInputs,
+    each: impl FnMut(&RecordedRequest<'_>) -> Result<()>,
+) -> Result<TrafficSummary> {
+    let fields = LineFields::new(wanted, &traffic.reading)?;
     let source = traffic.file().map_or_else(|| "standard input".into(), wording::path);
-    read_lines(traffic, wanted, fields, Census::new(source.clone()), each)
+    read_lines(traffic, wanted, fields, TrafficSummary::new(source.clone()), each)
         .with_context(|| format!("cannot read {source}"))
 }
 
 fn read_lines(
     traffic: &Traffic,
-    wanted: &Wanted,
-    mut fields: Fields,
-    mut census: Census,
-    mut each: impl FnMut(&Entry<'_>) -> Result<()>,
-) -> Result<Census> {
+    wanted: &PolicyInputs,
+    mut fields: LineFields,
+    mut traffic_summary: TrafficSummary,
+    mut each: impl FnMut(&RecordedRequest<'_>) -> Result<()>,
+) -> Result<TrafficSummary> {
     let (mut lines, mut skipped) = (input::open(traffic.file())?, Skipped::default());
     let mut format = Format::choose(traffic.reading.format.as_ref(), &mut lines, &mut fields)?;
-    let mut reader = EntryReader::new(wanted, &traffic.reading, format.preset);
+    let mut reader = RequestReader::new(wanted, &traffic.reading, format.preset);
     while let Some(line) = lines.next_filled()? {
         let is_request = format.read(&line, &mut lines, &mut fields)?;
         match is_request.and_then(|is| is.then(|| reader.read(line.number, &mut fields)).transpose()) {
             Ok(Some(entry)) => {
-                census.count(&entry);
+                traffic_summary.count(&entry);
                 each(&entry)?;
             }
             Ok(None) => {}
             Err(cause) => skipped.add(line.number, &cause),
         }
     }
-    if census.requests == 0 {
+    if traffic_summary.requests == 0 {
         return Err(why_no_requests(&skipped, &fields, &format));
     }
     require_fields(&fields, &format)?;
-    skipped.causes.iter().for_each(|cause| warn(format_args!("{}: {cause}", census.source)));
-    census.caveats = reader.caveats(&fields);
+    skipped.causes.iter().for_each(|cause| warn(format_args!("{}: {cause}", traffic_summary.source)));
+    traffic_summary.caveats = reader.caveats(&fields);
     if skipped.count > 0 {
-        census.caveats.push(format!("{} could not be read", counted(skipped.count, "line")));
+        traffic_summary.caveats.push(format!("{} could not be read", counted(skipped.count, "line")));
     }
     let reads_the_peer = fields.attributes().iter().any(|field| field.name == "ip" && field.is_needed);
-    census.caveats.extend(format.unread_client.filter(|_| reads_the_peer));
-    Ok(census)
+    traffic_summary.caveats.extend(format.unread_client.filter(|_| reads_the_peer));
+    Ok(traffic_summary)
 }
 
 impl Skipped {
@@ -79,7 +79,7 @@ impl Skipped {
     }
 }
 
-fn why_no_requests(skipped: &Skipped, fields: &Fields, format: &Format) -> anyhow::Error {
+fn why_no_requests(skipped: &Skipped, fields: &LineFields, format: &Format) -> anyhow::Error {
     if skipped.count == 0 {
         return anyhow!("it has no requests");
     }
@@ -91,7 +91,7 @@ fn why_no_requests(skipped: &Skipped, fields: &Fields, format: &Format) -> anyho
     anyhow!("no line can be read, of {}\n  {}", number(skipped.count), details.join("\n  "))
 }
 
-fn require_fields(fields: &Fields, format: &Format) -> Result<()> {
+fn require_fields(fields: &LineFields, format: &Format) -> Result<()> {
     let Some(name) = fields.absent().next().map(|field| &field.name) else { return Ok(()) };
     bail!(
         "it lacks {} that the policy needs: {}\n  {}\n  \

@@ -3,7 +3,7 @@
 //! The `csv` crate accepts any quoting, so one stray quote swallows the requests that follow it, and it keeps
 //! the quotes of a cell that follows `, `. Here a row that is quoted wrongly costs one line, with a cause.
 
-use super::lines::{Cause, Line, Lines, MAX_LINE, Parsed};
+use super::lines::{Line, Lines, MAX_LINE, ReadResult, SkipCause};
 
 /// What may stand between cells, the least likely to be plain text first.
 pub const SEPARATORS: [u8; 4] = [b'\t', b';', b',', b'|'];
@@ -26,7 +26,7 @@ impl Row {
         lines: &mut Lines,
         separator: u8,
         width: Option<usize>,
-    ) -> Parsed<()> {
+    ) -> ReadResult<()> {
         let (mut open, mut further) =
             (first.bounded().and_then(|text| self.split(text, separator)), Vec::new());
         while open == Ok(true) && further.len() < MAX_BREAKS && self.bytes.len() <= MAX_LINE {
@@ -54,7 +54,7 @@ impl Row {
     }
 
     /// Starts a row with one line, and says whether a quote is still open.
-    pub fn split(&mut self, text: &[u8], separator: u8) -> Result<bool, Cause> {
+    pub fn split(&mut self, text: &[u8], separator: u8) -> Result<bool, SkipCause> {
         self.clear();
         self.extend(text, separator, false)
     }
@@ -77,7 +77,7 @@ impl Row {
         self.ends.iter().position(|end| *end == self.bytes.len()).map_or(0, |last| last + 1)
     }
 
-    fn extend(&mut self, mut rest: &[u8], separator: u8, mut quoted: bool) -> Result<bool, Cause> {
+    fn extend(&mut self, mut rest: &[u8], separator: u8, mut quoted: bool) -> Result<bool, SkipCause> {
         loop {
             if quoted {
                 let quote = memchr::memchr(b'"', rest);
@@ -116,7 +116,7 @@ impl Row {
         self.ends.clear();
     }
 
-    fn fits(&self, width: Option<usize>) -> Result<(), Cause> {
+    fn fits(&self, width: Option<usize>) -> Result<(), SkipCause> {
         match width {
             Some(width) if !self.is_blank() && (self.ends.len() < width || self.filled() > width) => {
                 Err(format!("the header has {width} cells, and this row {}", self.ends.len()))

@@ -1,14 +1,14 @@
 //! CSV and TSV with a header.
 
-use super::fields::{Fields, Place, TIME};
-use super::lines::{Cause, Line, Lines, Parsed};
+use super::fields::{FieldPosition, LineFields, TIME};
+use super::lines::{Line, Lines, ReadResult, SkipCause};
 use super::row::{Row, SEPARATORS};
 
-pub struct Table {
+pub struct CsvTable {
     pub names: Vec<String>,
     pub separator: u8,
     /// For each wanted field, its column.
-    places: Vec<Option<Place>>,
+    places: Vec<Option<FieldPosition>>,
     row: Row,
 }
 
@@ -22,7 +22,7 @@ pub struct Header {
 
 impl Header {
     /// Splits `line` where that gives most wanted fields.
-    pub fn of(line: &Line, fields: &Fields) -> Option<Self> {
+    pub fn of(line: &Line, fields: &LineFields) -> Option<Self> {
         let split = |separator| {
             let mut row = Row::default();
             row.split(line.bounded().ok()?, separator).ok().filter(|open| !open)?;
@@ -36,14 +36,14 @@ impl Header {
     }
 }
 
-impl Table {
-    pub fn new(names: Vec<String>, separator: u8, fields: &Fields) -> Result<Self, Cause> {
+impl CsvTable {
+    pub fn new(names: Vec<String>, separator: u8, fields: &LineFields) -> Result<Self, SkipCause> {
         let places = fields.locate(names.iter().map(String::as_str))?;
         Ok(Self { names, separator, places, row: Row::default() })
     }
 
     /// Fills in `fields` from the row that starts on `line`, and says whether it had anything in it.
-    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut Fields) -> Parsed<bool> {
+    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut LineFields) -> ReadResult<bool> {
         Ok(self.row.read(line, lines, self.separator, Some(self.names.len()))?.map(|()| {
             let filled = !self.row.is_blank();
             for (index, place) in self.places.iter().enumerate().filter(|_| filled) {

@@ -40,7 +40,7 @@ enum Shape {
 
 /// Where the values of a line lie, or how far a template got with it.
 #[derive(Default)]
-pub struct Fit {
+pub struct TemplateMatch {
     /// One for each variable.
     pub values: Vec<Range<usize>>,
     /// The furthest byte that any template has reached, and the variable that started there.
@@ -101,7 +101,7 @@ impl Template {
     }
 
     /// Finds the values on `line`, and returns what follows the last. More fields may stand there.
-    pub fn fit<'a>(&self, line: &'a [u8], fit: &mut Fit) -> Option<&'a [u8]> {
+    pub fn fit<'a>(&self, line: &'a [u8], fit: &mut TemplateMatch) -> Option<&'a [u8]> {
         fit.values.resize(self.variables.len(), 0..0);
         (fit.furthest, fit.budget) = ((0, 0), 16 * line.len() + 4_096);
         let indent = line.len() - line.trim_ascii_start().len();
@@ -109,7 +109,7 @@ impl Template {
     }
 
     /// Why [`fit`](Self::fit) has just failed, and how far it got.
-    pub fn misfit(&self, line: &[u8], fit: &Fit) -> (usize, String) {
+    pub fn misfit(&self, line: &[u8], fit: &TemplateMatch) -> (usize, String) {
         let (at, index) = fit.furthest;
         let text = |bytes| excerpt(&String::from_utf8_lossy(bytes));
         let wanted = match self.variables.get(index) {
@@ -121,7 +121,7 @@ impl Template {
     }
 
     /// A value is as short as lets the rest of the line fit.
-    fn fit_from(&self, index: usize, line: &[u8], start: usize, fit: &mut Fit) -> Option<usize> {
+    fn fit_from(&self, index: usize, line: &[u8], start: usize, fit: &mut TemplateMatch) -> Option<usize> {
         let Some(Variable { shape, then, .. }) = self.variables.get(index) else { return Some(start) };
         fit.furthest = fit.furthest.max((start, index));
         let lengths = shape.lengths(&line[start..], then);
@@ -221,7 +221,7 @@ mod tests {
     use super::*;
 
     fn values(format: &str, line: &str) -> Option<String> {
-        let mut fit = Fit::default();
+        let mut fit = TemplateMatch::default();
         Template::new(format).unwrap().fit(line.as_bytes(), &mut fit)?;
         Some(fit.values.into_iter().map(|value| line[value].trim()).collect::<Vec<_>>().join("|"))
     }

@@ -9,8 +9,8 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use throttlex::store::Micros;
 
-use super::lines::Cause;
-use super::presets::Zone;
+use super::lines::SkipCause;
+use super::presets::DefaultZone;
 use crate::wording::excerpt;
 
 pub const SECOND: Micros = 1_000_000;
@@ -37,22 +37,22 @@ const DATES: [&str; 8] = [
 ];
 
 /// A date and time as written, with its offset if it has one.
-type Written = (DateTime, Option<Offset>);
+type DateTimeOffset = (DateTime, Option<Offset>);
 
-/// What a number of a time or a duration counts, as how many of it make a second.
+/// The unit of a numeric time or duration, as units per second.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Unit(u32);
+pub struct TimeUnit(u32);
 
 /// Reads times. It remembers the last, which most lines of a busy log repeat.
-pub struct Times {
-    zone: Zone,
+pub struct TimeParser {
+    zone: DefaultZone,
     last: Option<(String, Micros)>,
     has_assumed_utc: bool,
     /// The least and the most of the numbers with no unit that were read as seconds before 2001.
     small_numbers: Option<(Micros, Micros)>,
 }
 
-impl Unit {
+impl TimeUnit {
     const SECONDS: Self = Self(1);
     const FINER: [Self; 3] = [Self(1_000), Self(1_000_000), Self(1_000_000_000)];
 
@@ -63,19 +63,21 @@ impl Unit {
     }
 }
 
-impl Times {
-    pub fn new(zone: Zone) -> Self {
+impl TimeParser {
+    pub fn new(zone: DefaultZone) -> Self {
         Self { zone, last: None, has_assumed_utc: false, small_numbers: None }
     }
 
     /// A number since the epoch, or a date and a time of day. If `text` is only the time of day, `date` is the
     /// rest. What is finer than a microsecond is cut off.
-    pub fn read(&mut self, text: &str, date: &str, unit: Option<Unit>) -> Result<Micros, Cause> {
+    pub fn read(&mut self, text: &str, date: &str, unit: Option<TimeUnit>) -> Result<Micros, SkipCause> {
         let (mut text, mut zone) = (Cow::from(text), self.zone);
         if !date.is_empty() && matches!(text.as_bytes(), [_, b':', ..] | [_, _, b':', ..]) {
             // Such a pair of fields, as in a W3C log, has no place for an offset.
-            (text, zone) =
-                (format!("{date} {text}").into(), if zone == Zone::Utc { zone } else { Zone::Local });
+            (text, zone) = (
+                format!("{date} {text}").into(),
+                if zone == DefaultZone::Utc { zone } else { DefaultZone::Local },
+            );
         }
         match &self.last {
             Some((last, time)) if *last == text => Ok(*time),
@@ -113,10 +115,11 @@ impl Times {
     }
 
     /// `millionths` are of the number that was written.
-    fn since_epoch(&mut self, millionths: u128, unit: Option<Unit>) -> Result<Micros, &'static str> {
-        let read =
-            |unit: Unit| Micros::try_from(millionths / u128::from(unit.0)).ok().filter(|time| *time < END);
-        match (unit, read(unit.unwrap_or(Unit::SECONDS))) {
+    fn since_epoch(&mut self, millionths: u128, unit: Option<TimeUnit>) -> Result<Micros, &'static str> {
+        let read = |unit: TimeUnit| {
+            Micros::try_from(millionths / u128::from(unit.0)).ok().filter(|time| *time < END)
+        };
+        match (unit, read(unit.unwrap_or(TimeUnit::SECONDS))) {
             (Some(_), time) => time.ok_or("is past the year 2099 in that unit"),
             (None, Some(time)) => {
                 if time < YEAR_2001 {
@@ -125,12 +128,17 @@ impl Times {
                 }
                 Ok(time)
             }
-            (None, None) => (Unit::FINER.into_iter().find_map(read).filter(|time| *time >= YEAR_2001))
+            (None, None) => (TimeUnit::FINER.into_iter().find_map(read).filter(|time| *time >= YEAR_2001))
                 .ok_or("is in no unit from 2001 to 2099: name its unit, as in --field time=FIELD:ms"),
         }
     }
 
-    fn parse(&mut self, text: &str, unit: Option<Unit>, zone: Zone) -> Result<Micros, &'static str> {
+    fn parse(
+        &mut self,
+        text: &str,
+        unit: Option<TimeUnit>,
+        zone: DefaultZone,
+    ) -> Result<Micros, &'static str> {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         if !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
             let digits = whole.bytes().chain(fraction.bytes().chain([b'0'; 6]).take(6));
@@ -144,8 +152,8 @@ impl Times {
             Some(Ok(time)) => Some(time),
             _ => {
                 let (time, offset) = dated(text)?;
-                self.has_assumed_utc |= offset.is_none() && zone == Zone::Local;
-                let offset = offset.or((zone != Zone::Unknown).then_some(Offset::UTC));
+                self.has_assumed_utc |= offset.is_none() && zone == DefaultZone::Local;
+                let offset = offset.or((zone != DefaultZone::Unknown).then_some(Offset::UTC));
                 offset.ok_or("has no offset: add one, or pass --utc")?.to_timestamp(time).ok()
             }
         };
@@ -155,13 +163,16 @@ impl Times {
 }
 
 /// A number of `unit` or else of seconds, to the nearest microsecond, or a duration that has its own unit.
-pub fn duration(text: &str, unit: Option<Unit>) -> Result<Micros, Cause> {
+pub fn duration(text: &str, unit: Option<TimeUnit>) -> Result<Micros, SkipCause> {
     let with_unit = || Some(throttlex::policy::parse_duration(text).ok()?.as_micros() as Micros);
-    let duration =
-        match text.trim().parse::<f64>().map(|count| count / f64::from(unit.unwrap_or(Unit::SECONDS).0)) {
-            Ok(seconds) => (0.0..=LONGEST).contains(&seconds).then(|| (seconds * 1e6).round() as Micros),
-            Err(_) => with_unit(),
-        };
+    let duration = match text
+        .trim()
+        .parse::<f64>()
+        .map(|count| count / f64::from(unit.unwrap_or(TimeUnit::SECONDS).0))
+    {
+        Ok(seconds) => (0.0..=LONGEST).contains(&seconds).then(|| (seconds * 1e6).round() as Micros),
+        Err(_) => with_unit(),
+    };
     duration.ok_or_else(|| {
         format!(
             "the duration `{}` is not a number, such as 0.25, from 0 to 100 years (--field duration=FIELD:ms names a \
@@ -171,7 +182,7 @@ pub fn duration(text: &str, unit: Option<Unit>) -> Result<Micros, Cause> {
     })
 }
 
-fn dated(text: &str) -> Result<Written, &'static str> {
+fn dated(text: &str) -> Result<DateTimeOffset, &'static str> {
     if let Some(written) = rfc_3339(text) {
         return Ok(written);
     }
@@ -184,7 +195,7 @@ fn dated(text: &str) -> Result<Written, &'static str> {
     written.ok_or("is neither epoch seconds (1767225600.25) nor a date and time (2026-01-01T00:00:00Z)")
 }
 
-fn rfc_3339(text: &str) -> Option<Written> {
+fn rfc_3339(text: &str) -> Option<DateTimeOffset> {
     let pieces = Pieces::parse(text).ok()?;
     let offset = pieces.to_numeric_offset();
     // A zone's name alone, as in `[Europe/Berlin]`, gives no offset, and `--utc` would give a wrong one.
@@ -193,7 +204,7 @@ fn rfc_3339(text: &str) -> Option<Written> {
 }
 
 /// A date by `pattern`, a time of day on the 24-hour clock, and perhaps an offset.
-fn with_date(pattern: &str, text: &str) -> Option<Written> {
+fn with_date(pattern: &str, text: &str) -> Option<DateTimeOffset> {
     let (date, rest) = prefix(pattern, text)?;
     let (clock, rest) = prefix("%H:%M:%S%.f", rest).or_else(|| prefix("%H:%M", rest))?;
     let offset = match rest.trim_start() {
@@ -214,8 +225,8 @@ fn prefix<'a>(pattern: &str, text: &'a str) -> Option<(BrokenDownTime, &'a str)>
 mod tests {
     use super::*;
 
-    fn read(zone: Zone, text: &str) -> Result<Micros, Cause> {
-        Times::new(zone).read(text, "", None)
+    fn read(zone: DefaultZone, text: &str) -> Result<Micros, SkipCause> {
+        TimeParser::new(zone).read(text, "", None)
     }
 
     #[test]
@@ -238,7 +249,7 @@ mod tests {
             ("2025/12/31 19:00:04 -05:00", 4 * SECOND),
             ("Thu, 01 Jan 2026 00:00:05 GMT", 5 * SECOND),
         ] {
-            assert_eq!(read(Zone::Unknown, text), Ok(1_767_225_600 * SECOND + micros), "{text}");
+            assert_eq!(read(DefaultZone::Unknown, text), Ok(1_767_225_600 * SECOND + micros), "{text}");
         }
     }
 
@@ -254,8 +265,8 @@ mod tests {
             "Jan 2, 2026 @ 09:05:00.000",
             "02/Jan/2026:09:05:00",
         ] {
-            assert_eq!(read(Zone::Utc, text), Ok(1_767_344_700 * SECOND), "{text}");
-            assert!(read(Zone::Unknown, text).unwrap_err().contains("--utc"), "{text}");
+            assert_eq!(read(DefaultZone::Utc, text), Ok(1_767_344_700 * SECOND), "{text}");
+            assert!(read(DefaultZone::Unknown, text).unwrap_err().contains("--utc"), "{text}");
         }
     }
 
@@ -282,9 +293,9 @@ mod tests {
             ("-5", "neither"),
             (".", "neither"),
         ] {
-            assert!(read(Zone::Unknown, text).unwrap_err().contains(cause), "{text}");
+            assert!(read(DefaultZone::Unknown, text).unwrap_err().contains(cause), "{text}");
         }
-        assert_eq!(read(Zone::Utc, "1970-01-01 00:01:00"), Ok(60 * SECOND));
+        assert_eq!(read(DefaultZone::Utc, "1970-01-01 00:01:00"), Ok(60 * SECOND));
     }
 
     #[test]

@@ -1,13 +1,13 @@
-//! The W3C extended log format: a table whose header is the latest `#Fields:` line.
+//! The W3C extended log format: a table whose header is the latest `#LineFields:` line.
 
-use super::fields::Fields;
-use super::lines::{Line, Lines, Parsed};
+use super::fields::LineFields;
+use super::lines::{Line, Lines, ReadResult};
 use super::presets::{IIS, Preset, W3C};
-use super::table::Table;
+use super::table::CsvTable;
 
 #[derive(Default)]
 pub struct W3cLog {
-    pub table: Option<Table>,
+    pub table: Option<CsvTable>,
 }
 
 impl W3cLog {
@@ -22,11 +22,13 @@ impl W3cLog {
     }
 
     /// Fills in `fields` from `line`, and says whether it was a request.
-    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut Fields) -> Parsed<bool> {
+    pub fn read(&mut self, line: &Line, lines: &mut Lines, fields: &mut LineFields) -> ReadResult<bool> {
         if let Some(names) = line.text.strip_prefix(b"#Fields:") {
             let names = String::from_utf8_lossy(names).split_whitespace().map(str::to_owned).collect();
             self.table = None;
-            return Ok(Table::new(names, b' ', fields).map(|table| self.table = Some(table)).map(|()| false));
+            return Ok(CsvTable::new(names, b' ', fields)
+                .map(|table| self.table = Some(table))
+                .map(|()| false));
         }
         match &mut self.table {
             _ if line.text.starts_with(b"#") => Ok(Ok(false)),

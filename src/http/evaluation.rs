@@ -4,17 +4,17 @@ use throttlex_core::{Cost, KeyBytes, Limit, Name};
 use throttlex_policy::{Evaluator, Flow, Limits, Request};
 
 #[derive(Clone)]
-pub(super) struct Treatment {
+pub(super) struct Evaluation {
     pub(super) flow: Flow,
     /// The `exempt` or `deny` line that has decided.
     pub(super) line: Option<usize>,
     /// In the order of the rules.
-    pub(super) charges: Vec<Charge>,
+    pub(super) rules: Vec<MatchedRule>,
 }
 
 /// A rule that applies. Its keys and named costs are worked out only where there are several readings.
 #[derive(Clone)]
-pub(super) struct Charge {
+pub(super) struct MatchedRule {
     pub(super) rule: usize,
     pub(super) limits: Limits,
     pub(super) key: KeyBytes,
@@ -23,38 +23,38 @@ pub(super) struct Charge {
     pub(super) costs: Vec<(Name, Option<u64>)>,
 }
 
-impl Treatment {
-    /// Whether a request that is treated so escapes nothing that `other` would do to it. Only `by_path` do
-    /// keys count as different for their paths.
+impl Evaluation {
+    /// Whether this is at least as strict as `other`: it refuses the request, or charges every rule, key and limit
+    /// that `other` does. Unless `by_path`, keys that differ only in the path count as equal.
     pub(super) fn covers(&self, other: &Self, by_path: bool) -> bool {
-        let mut own = self.charges.iter();
+        let mut own = self.rules.iter();
         self.refuses()
             || (!other.refuses()
-                && other.charges.iter().all(|charge| own.any(|own| own.covers(charge, by_path))))
+                && other.rules.iter().all(|matched| own.any(|own| own.covers(matched, by_path))))
     }
 
-    /// Makes it subject to all that `alias` is, for a request of this `cost`. Says whether the alias now has
-    /// the same flow, and so can stand for the request.
+    /// Adds the rules or the `deny` line of `alias`, for a request of this `cost`. Returns whether both now have the
+    /// same [`Flow`], in which case the limiter can be given the alias in place of the request.
     pub(super) fn add_alias(&mut self, alias: &Self, cost: u64) -> bool {
         match (self.flow, alias.flow) {
             (Flow::Rules, Flow::Forbidden) => *self = alias.clone(),
             (Flow::Exempt, Flow::Forbidden) if alias.line < self.line => *self = alias.clone(),
-            (Flow::Rules, Flow::Rules) => alias.charges.iter().for_each(|charge| self.add(charge, cost)),
+            (Flow::Rules, Flow::Rules) => alias.rules.iter().for_each(|matched| self.add(matched, cost)),
             // An exemption holds only for what was sent.
             _ => return false,
         }
         true
     }
 
-    /// Subjects `request`, which by itself is treated as `own`, to this.
-    pub(super) fn impose<'a>(self, own: &Self, evaluator: &'a Evaluator, request: &mut Request<'a>) {
-        let name = |charge: &Charge| evaluator.policy().rules()[charge.rule].name().as_str();
-        if self.charges.len() > own.charges.len() {
-            *request = std::mem::take(request).only_rules(self.charges.iter().map(name));
+    /// Makes the limiter charge `request` these rules and limits. `own` is how `request` evaluates by itself.
+    pub(super) fn apply_to<'a>(self, own: &Self, evaluator: &'a Evaluator, request: &mut Request<'a>) {
+        let name = |matched: &MatchedRule| evaluator.policy().rules()[matched.rule].name().as_str();
+        if self.rules.len() > own.rules.len() {
+            *request = std::mem::take(request).only_rules(self.rules.iter().map(name));
         }
-        for charge in &self.charges {
-            if !own.charges.iter().any(|own| own.rule == charge.rule && own.limits == charge.limits) {
-                *request = std::mem::take(request).limits(name(charge), charge.limits.clone());
+        for matched in &self.rules {
+            if !own.rules.iter().any(|own| own.rule == matched.rule && own.limits == matched.limits) {
+                *request = std::mem::take(request).limits(name(matched), matched.limits.clone());
             }
         }
     }
@@ -63,20 +63,20 @@ impl Treatment {
         matches!(self.flow, Flow::Forbidden | Flow::Invalid)
     }
 
-    fn add(&mut self, charge: &Charge, cost: u64) {
-        match self.charges.binary_search_by_key(&charge.rule, |own| own.rule) {
-            Ok(at) if self.charges[at].limits == charge.limits => {}
+    fn add(&mut self, matched: &MatchedRule, cost: u64) {
+        match self.rules.binary_search_by_key(&matched.rule, |own| own.rule) {
+            Ok(at) if self.rules[at].limits == matched.limits => {}
             Ok(at) => {
-                let own = &mut self.charges[at];
-                own.limits = both(&charge.limits, &own.limits, cost);
-                own.costs.extend(&charge.costs);
+                let own = &mut self.rules[at];
+                own.limits = both(&matched.limits, &own.limits, cost);
+                own.costs.extend(&matched.costs);
             }
-            Err(at) => self.charges.insert(at, charge.clone()),
+            Err(at) => self.rules.insert(at, matched.clone()),
         }
     }
 }
 
-impl Charge {
+impl MatchedRule {
     pub(super) fn new(rule: usize, limits: Limits) -> Self {
         Self { rule, limits, key: KeyBytes::UNIT, pathless_key: KeyBytes::UNIT, costs: Vec::new() }
     }
@@ -99,7 +99,7 @@ fn both(first: &Limits, second: &Limits, cost: u64) -> Limits {
             None => limits.push(*limit),
         }
     }
-    // Only a cost that can never fit is invalid here, and then the plain form's list has the last word.
+    // Only a cost that can never fit is invalid here, and then the first list is used.
     Limits::new(limits).unwrap_or_else(|_| first.clone())
 }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use throttlex::store::Micros;
 
-use super::entry::Entry;
+use super::entry::RecordedRequest;
 use crate::wording::{counted, moment, span};
 
-pub struct Census {
+pub struct TrafficSummary {
     /// The file's name, safe to print.
     pub source: String,
     pub requests: u64,
@@ -16,11 +16,11 @@ pub struct Census {
     pub has_durations: bool,
     pub has_outcomes: bool,
     pub has_statuses: bool,
-    /// What to know of the reading before trusting any figure.
+    /// Warnings about how the traffic was read.
     pub caveats: Vec<String>,
 }
 
-impl Census {
+impl TrafficSummary {
     pub(super) fn new(source: String) -> Self {
         Self {
             source,
@@ -34,7 +34,7 @@ impl Census {
         }
     }
 
-    pub(super) fn count(&mut self, entry: &Entry<'_>) {
+    pub(super) fn count(&mut self, entry: &RecordedRequest<'_>) {
         self.requests += 1;
         (self.first, self.last) = (self.first.min(entry.time), self.last.max(entry.time));
         self.has_durations |= entry.outcome.duration.is_some();

@@ -7,13 +7,13 @@ use throttlex::{Denied, Reason};
 
 use crate::wording::span;
 
-pub enum Refusal {
+pub enum Rejection {
     Denied(Denied),
     /// The HTTP gate has refused it before any limit was asked.
     Unreadable(Unreadable),
 }
 
-impl Refusal {
+impl Rejection {
     pub fn denied(&self) -> Option<&Denied> {
         if let Self::Denied(denied) = self { Some(denied) } else { None }
     }
@@ -28,7 +28,7 @@ impl Refusal {
 }
 
 /// Such as `limited (rule api: 2/min sliding); retry after 58s`.
-impl fmt::Display for Refusal {
+impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let denied = match self {
             Self::Denied(denied) => denied,

@@ -6,7 +6,7 @@ use throttlex::Request;
 use throttlex::http::{RawRequest, Unreadable, parse_address};
 use throttlex::policy::Evaluator;
 
-pub struct Sent<'a> {
+pub struct SentRequest<'a> {
     /// What the program would supply.
     own: Vec<(&'a str, &'a str)>,
     cost: u64,
@@ -15,7 +15,7 @@ pub struct Sent<'a> {
     headers: Vec<(&'a str, &'a str)>,
 }
 
-impl<'a> Sent<'a> {
+impl<'a> SentRequest<'a> {
     /// An empty value is a missing attribute. Without `is_http`, every value stays as it is written.
     pub fn new(values: impl Iterator<Item = (&'a str, &'a str)>, is_http: bool) -> Self {
         let mut sent = Self { own: Vec::new(), cost: 1, raw: RawRequest::default(), headers: Vec::new() };

@@ -7,19 +7,19 @@ use throttlex::policy::Flow;
 use throttlex::{Key, Policy, Reason, Request};
 
 use super::headroom::Headroom;
-use super::ranking::Tally;
-use super::timeline::{Axis, Timeline};
+use super::ranking::DenialCounts;
+use super::time_series::{Axis, TimeSeries};
 use crate::key_label::{key_label, names, values};
-use crate::player::{Applied, Played, Refusal};
-use crate::traffic::{Census, Entry};
+use crate::player::{AppliedRule, PlayedRequest, Rejection};
+use crate::traffic::{RecordedRequest, TrafficSummary};
 
 /// How many steps a chart has at most.
 const TERMINAL_STEPS: usize = 24;
 const PAGE_STEPS: usize = 150;
 
-pub struct Score {
-    pub coarse: Timeline,
-    pub fine: Timeline,
+pub struct ReplayStats {
+    pub coarse: TimeSeries,
+    pub fine: TimeSeries,
     pub exempt: u64,
     pub unmatched: u64,
     pub reasons: BTreeMap<&'static str, u64>,
@@ -27,42 +27,42 @@ pub struct Score {
     pub first_invalid: Option<u64>,
     /// The line of the first request that the HTTP gate refused, and why.
     pub first_unreadable: Option<(u64, String)>,
-    pub rules: Vec<RuleScore>,
+    pub rules: Vec<RuleStats>,
     pub headroom: Headroom,
-    pub denied: Culprits,
-    pub shadowed: Culprits,
+    pub denied: DeniedKeys,
+    pub shadowed: DeniedKeys,
 }
 
 #[derive(Clone)]
-pub struct RuleScore {
+pub struct RuleStats {
     pub matched: u64,
     /// How many of those lacked an attribute of the key.
     pub keyless: u64,
     /// Leaves out what other rules denied.
-    pub timeline: Timeline,
+    pub time_series: TimeSeries,
 }
 
 /// Who a policy denied.
-pub struct Culprits {
+pub struct DeniedKeys {
     pub policy: Policy,
-    pub tally: Tally,
+    pub tally: DenialCounts,
     /// The names in `deny` lines. Such a line has no key, so their values say who it was.
     denied_by: BTreeSet<String>,
 }
 
 /// The requests that only one of two policies denies.
 pub struct Difference {
-    /// Those count as denied here, and what both admit as admitted.
-    pub timeline: Timeline,
-    pub culprits: Culprits,
+    /// Requests that only this policy denies count as denied, and those that both admit as admitted.
+    pub time_series: TimeSeries,
+    pub denied_keys: DeniedKeys,
 }
 
-impl Score {
-    pub fn new(policy: &Policy, census: &Census) -> Self {
-        let rule = RuleScore { matched: 0, keyless: 0, timeline: timeline(census, PAGE_STEPS) };
+impl ReplayStats {
+    pub fn new(policy: &Policy, recording: &TrafficSummary) -> Self {
+        let rule = RuleStats { matched: 0, keyless: 0, time_series: time_series(recording, PAGE_STEPS) };
         Self {
-            coarse: timeline(census, TERMINAL_STEPS),
-            fine: timeline(census, PAGE_STEPS),
+            coarse: time_series(recording, TERMINAL_STEPS),
+            fine: time_series(recording, PAGE_STEPS),
             exempt: 0,
             unmatched: 0,
             reasons: BTreeMap::new(),
@@ -70,12 +70,17 @@ impl Score {
             first_unreadable: None,
             headroom: Headroom::new(policy.rules().len()),
             rules: vec![rule; policy.rules().len()],
-            denied: Culprits::new(policy),
-            shadowed: Culprits::new(policy),
+            denied: DeniedKeys::new(policy),
+            shadowed: DeniedKeys::new(policy),
         }
     }
 
-    pub fn count(&mut self, entry: &Entry<'_>, request: &Request<'_>, played: &Played<'_>) -> Result<()> {
+    pub fn count(
+        &mut self,
+        entry: &RecordedRequest<'_>,
+        request: &Request<'_>,
+        played: &PlayedRequest<'_>,
+    ) -> Result<()> {
         let admitted = played.answer.is_ok();
         self.coarse.count(entry.time, admitted);
         self.fine.count(entry.time, admitted);
@@ -86,7 +91,7 @@ impl Score {
             rule.matched += 1;
             rule.keyless += u64::from(applied.lacks_key);
             if admitted || applied.denies {
-                rule.timeline.count(entry.time, !applied.denies);
+                rule.time_series.count(entry.time, !applied.denies);
             }
             if admitted && applied.denies {
                 self.shadowed.count_rule(entry, request, applied)?;
@@ -98,7 +103,7 @@ impl Score {
         }
         let Err(denied) = &played.answer else { return Ok(()) };
         *self.reasons.entry(denied.reason().as_str()).or_default() += 1;
-        if let Refusal::Unreadable(why) = denied {
+        if let Rejection::Unreadable(why) = denied {
             self.first_unreadable.get_or_insert_with(|| (entry.line, why.to_string()));
         } else if denied.reason() == Reason::Invalid {
             self.first_invalid.get_or_insert(entry.line);
@@ -107,17 +112,22 @@ impl Score {
     }
 }
 
-impl Culprits {
+impl DeniedKeys {
     fn new(policy: &Policy) -> Self {
         let lines: Vec<_> = policy.gates().map(|gate| gate.to_string()).collect();
         let words: BTreeSet<_> =
             lines.iter().filter_map(|line| line.strip_prefix("deny ")).flat_map(names).collect();
         let denied_by = policy.attributes().filter(|name| words.contains(name)).map(str::to_owned).collect();
-        Self { policy: policy.clone(), tally: Tally::new(), denied_by }
+        Self { policy: policy.clone(), tally: DenialCounts::new(), denied_by }
     }
 
     /// Counts a denial. One by a `deny` line goes to the position after the last rule.
-    fn count(&mut self, entry: &Entry<'_>, request: &Request<'_>, played: &Played<'_>) -> Result<()> {
+    fn count(
+        &mut self,
+        entry: &RecordedRequest<'_>,
+        request: &Request<'_>,
+        played: &PlayedRequest<'_>,
+    ) -> Result<()> {
         if let Some(applied) = played.applied.iter().find(|applied| applied.denies) {
             return self.count_rule(entry, request, applied);
         }
@@ -128,24 +138,34 @@ impl Culprits {
         self.tally.count(self.policy.rules().len(), who.to_key_bytes(), entry.line, || who)
     }
 
-    fn count_rule(&mut self, entry: &Entry<'_>, request: &Request<'_>, applied: &Applied) -> Result<()> {
+    fn count_rule(
+        &mut self,
+        entry: &RecordedRequest<'_>,
+        request: &Request<'_>,
+        applied: &AppliedRule,
+    ) -> Result<()> {
         let label = || key_label(&self.policy.rules()[applied.rule], &applied.key, request);
         self.tally.count(applied.rule, applied.key, entry.line, label)
     }
 }
 
 impl Difference {
-    pub fn new(policy: &Policy, census: &Census) -> Self {
-        Self { timeline: timeline(census, PAGE_STEPS), culprits: Culprits::new(policy) }
+    pub fn new(policy: &Policy, recording: &TrafficSummary) -> Self {
+        Self { time_series: time_series(recording, PAGE_STEPS), denied_keys: DeniedKeys::new(policy) }
     }
 
     /// Counts what this policy did with a request that the other one admitted.
-    pub fn count(&mut self, entry: &Entry<'_>, request: &Request<'_>, played: &Played<'_>) -> Result<()> {
-        self.timeline.count(entry.time, played.answer.is_ok());
-        if played.answer.is_ok() { Ok(()) } else { self.culprits.count(entry, request, played) }
+    pub fn count(
+        &mut self,
+        entry: &RecordedRequest<'_>,
+        request: &Request<'_>,
+        played: &PlayedRequest<'_>,
+    ) -> Result<()> {
+        self.time_series.count(entry.time, played.answer.is_ok());
+        if played.answer.is_ok() { Ok(()) } else { self.denied_keys.count(entry, request, played) }
     }
 }
 
-fn timeline(census: &Census, steps: usize) -> Timeline {
-    Timeline::new(Axis::covering(census.first, census.last, steps))
+fn time_series(recording: &TrafficSummary, steps: usize) -> TimeSeries {
+    TimeSeries::new(Axis::covering(recording.first, recording.last, steps))
 }

@@ -15,20 +15,20 @@ pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A store that finishes each call before it returns, so that nothing depends on the timing of threads, and
 /// that remembers its first failure, which a limiter would hide behind `on failure`.
-pub struct Patient {
+pub struct BlockingStore {
     store: RedisStore,
     failure: OnceLock<StoreError>,
     hold: AtomicU64,
     is_reading: AtomicBool,
 }
 
-impl Patient {
+impl BlockingStore {
     pub fn new(store: RedisStore) -> Self {
         Self { store, failure: OnceLock::new(), hold: AtomicU64::new(0), is_reading: AtomicBool::new(false) }
     }
 
-    /// Fails if any call has. Answers given since are not Redis's.
-    pub fn health(&self) -> Result<(), StoreError> {
+    /// Fails if any call has. The limiter's answers since then came from `on failure`, and not from Redis.
+    pub fn first_error(&self) -> Result<(), StoreError> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -37,7 +37,8 @@ impl Patient {
         self.hold.store(duration, Relaxed);
     }
 
-    /// Finishes a reading of usage. Its peeks go to Redis together, and it reports their failures itself.
+    /// Runs `reading`, a query for usage, to its end. Its peeks are not blocked on one by one, so they share a round
+    /// trip, and their errors go to the caller.
     pub fn read<T>(&self, reading: impl Future<Output = T>) -> T {
         self.is_reading.store(true, Relaxed);
         let answer = block_on(reading);
@@ -51,13 +52,13 @@ impl Patient {
     }
 
     fn finish<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
-        self.health()?;
+        self.first_error()?;
         block_on(call).inspect_err(|error| _ = self.failure.set(error.clone()))
     }
 }
 
 #[async_trait]
-impl Store for Patient {
+impl Store for BlockingStore {
     async fn decide(&self, charges: &Charges) -> Result<Verdict, StoreError> {
         let mut charges = Charges { timeout: TIMEOUT, ..charges.clone() };
         if let Mode::Hold { ttl: Some(ttl), .. } = &mut charges.mode {

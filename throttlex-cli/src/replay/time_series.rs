@@ -23,7 +23,7 @@ pub struct Counts {
 }
 
 #[derive(Clone)]
-pub struct Timeline {
+pub struct TimeSeries {
     pub axis: Axis,
     /// One for each step, or none while nothing is counted.
     pub counts: Vec<Counts>,
@@ -73,7 +73,7 @@ impl Counts {
     }
 }
 
-impl Timeline {
+impl TimeSeries {
     pub fn new(axis: Axis) -> Self {
         Self { axis, counts: Vec::new(), total: Counts::default() }
     }

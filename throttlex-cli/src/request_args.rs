@@ -3,20 +3,20 @@
 use anyhow::{Result, ensure};
 use throttlex::Policy;
 
-use crate::args::Facts;
+use crate::args::RequestArgs;
 use crate::functions::Functions;
-use crate::needs::Wanted;
-use crate::sent::Sent;
+use crate::needs::PolicyInputs;
+use crate::sent_request::SentRequest;
 
-impl Facts {
+impl RequestArgs {
     /// Only a header can be given twice.
-    pub fn sent(&self) -> Result<Sent<'_>> {
+    pub fn sent(&self) -> Result<SentRequest<'_>> {
         let given = || self.attributes().filter(|(_, value)| !value.is_empty());
         for (name, _) in given().filter(|(name, _)| self.http.no_http || !name.starts_with("header.")) {
             let times = given().filter(|(other, _)| *other == name).count();
             ensure!(times == 1, "the attribute `{name}` is given twice");
         }
-        Ok(Sent::new(given(), !self.http.no_http))
+        Ok(SentRequest::new(given(), !self.http.no_http))
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -35,10 +35,10 @@ impl Facts {
         Ok(functions)
     }
 
-    /// What looks like a slip among the attributes.
-    pub fn doubts(&self, policy: &Policy) -> impl Iterator<Item = String> {
-        let wanted = Wanted::of(&[policy], !self.http.no_http);
-        self.attributes().filter_map(move |(name, value)| wanted.doubt(name, value))
+    /// The likely typos among the attributes.
+    pub fn likely_mistakes(&self, policy: &Policy) -> impl Iterator<Item = String> {
+        let wanted = PolicyInputs::of(&[policy], !self.http.no_http);
+        self.attributes().filter_map(move |(name, value)| wanted.likely_mistake(name, value))
     }
 }
 
