@@ -28,7 +28,7 @@ pub struct Sorter {
     runs: Vec<SortedRun>,
 }
 
-/// Items by rising key.
+/// Items by rising key, and those of one key in the order in which they were pushed.
 pub struct Sorted {
     runs: Vec<Box<dyn BufRead>>,
     /// The next key of each run that has one.
@@ -89,7 +89,7 @@ impl Sorter {
     }
 
     fn write_run(&mut self, out: &mut impl Write) -> io::Result<()> {
-        self.index.sort_unstable_by_key(|(key, _)| *key);
+        self.index.sort_unstable_by_key(|(key, place)| (*key, place.start));
         for (key, place) in self.index.drain(..) {
             out.write_all(&key.to_le_bytes())?;
             out.write_all(&(place.len() as u64).to_le_bytes())?;

@@ -68,6 +68,14 @@ impl Rule {
         self.when.as_ref()
     }
 
+    /// The parts of its `when` condition that `and` joins, each as text. A condition with no such `and` is one part.
+    pub fn condition_parts(&self) -> impl Iterator<Item = impl fmt::Display> {
+        match &self.when {
+            Some(Condition::All(parts)) => parts.iter(),
+            other => other.as_slice().iter(),
+        }
+    }
+
     /// Whether it has a `count when`.
     pub fn counts_by_status(&self) -> bool {
         self.count_when.is_some()

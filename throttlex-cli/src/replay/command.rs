@@ -41,15 +41,14 @@ pub fn run(args: &Replay, out: &mut Output) -> Result<()> {
     let (mut player, other) = (load(&*args.file)?, args.against.as_deref().map(load).transpose()?);
     let policies: Vec<_> = [&player].into_iter().chain(&other).map(Player::policy).collect();
     let (wanted, mut sorter) = (PolicyInputs::of(&policies, args.traffic.is_http()), Sorter::new());
-    let traffic_summary = traffic::read(&args.traffic, &wanted, |entry| sorter.push(entry.order(), entry))?;
+    let recording = traffic::read(&args.traffic, &wanted, |entry| sorter.push(entry.order(), entry))?;
 
-    let (mut entries, mut stats) = (sorter.finish()?, ReplayStats::new(player.policy(), &traffic_summary));
+    let (mut entries, mut stats) = (sorter.finish()?, ReplayStats::new(player.policy(), &recording));
     let mut rival = other.map(|other| {
-        let differences =
-            [player.policy(), other.policy()].map(|policy| Difference::new(policy, &traffic_summary));
+        let differences = [player.policy(), other.policy()].map(|policy| Difference::new(policy, &recording));
         (other, differences)
     });
-    let (interrupted, bar) = (interruption(args)?, bar(args, &traffic_summary));
+    let (interrupted, bar) = (interruption(args)?, bar(args, &recording));
     let is_set = |name: &str| args.traffic.reading.constants.iter().any(|(set, _)| set == name);
     let mut always_missing: Vec<_> = wanted.policy_names().filter(|name| !is_set(name)).collect();
     while let Some((_, entry)) = entries.pop::<RecordedRequest<'_>>()? {
@@ -86,11 +85,11 @@ pub fn run(args: &Replay, out: &mut Output) -> Result<()> {
     drop(bar);
 
     let (name, mut caveats) =
-        (path(&args.file), caveats(player.policy(), &wanted, &traffic_summary, &stats, &functions));
+        (path(&args.file), caveats(player.policy(), &wanted, &recording, &stats, &functions));
     if !always_missing.is_empty() {
         caveats.push(format!("no request has a value for: {}", list(always_missing)));
     }
-    let mut report = Report::new(&name, &traffic_summary, stats, caveats, args.top)?;
+    let mut report = Report::new(&name, &recording, stats, caveats, args.top)?;
     if let Some(((_, [only_here, only_there]), other)) = rival.zip(args.against.as_deref()) {
         report.compare([(&name, only_here), (&path(other), only_there)], args.top)?;
     }
@@ -113,17 +112,17 @@ fn show(report: &Report, args: &Replay, out: &mut Output) -> Result<()> {
 fn caveats(
     policy: &Policy,
     wanted: &PolicyInputs,
-    traffic_summary: &TrafficSummary,
+    recording: &TrafficSummary,
     stats: &ReplayStats,
     functions: &Functions,
 ) -> Vec<String> {
-    let (needs, is_timeless) = (wanted.needs, !traffic_summary.has_durations);
+    let (needs, is_timeless) = (wanted.needs, !recording.has_durations);
     let general = [
         (is_timeless && needs.slots).then(|| "no request has a `duration`, so concurrency limits never fill".into()),
-        (is_timeless && !traffic_summary.has_outcomes && needs.outcomes).then(|| {
+        (is_timeless && !recording.has_outcomes && needs.outcomes).then(|| {
             "no request has a `duration`, `failed` or `status`, so breakers and adaptive limits learn nothing".into()
         }),
-        (needs.status && !traffic_summary.has_statuses).then(|| "no request has a `status`, so `count when` counts them all".into()),
+        (needs.status && !recording.has_statuses).then(|| "no request has a `status`, so `count when` counts them all".into()),
         stats.first_invalid.map(|line| format!("a cost is missing or not a whole number, first on line {line}")),
         (stats.first_unreadable.as_ref())
             .map(|(line, why)| format!("requests that a server would refuse count as invalid, first on line {line}: {why}")),
@@ -136,7 +135,7 @@ fn caveats(
              together where they have none"
         )
     });
-    traffic_summary.caveats.iter().cloned().chain(general.into_iter().flatten()).chain(keyless).collect()
+    recording.caveats.iter().cloned().chain(general.into_iter().flatten()).chain(keyless).collect()
 }
 
 /// Finds out before a long run that its page would have nowhere to go, or would replace an input.
@@ -161,8 +160,8 @@ fn interruption(args: &Replay) -> io::Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-fn bar(args: &Replay, traffic_summary: &TrafficSummary) -> ProgressBar {
-    let bar = progress::replaying(traffic_summary.requests);
+fn bar(args: &Replay, recording: &TrafficSummary) -> ProgressBar {
+    let bar = progress::replaying(recording.requests);
     if args.decisions && io::stdout().is_terminal() {
         bar.set_draw_target(ProgressDrawTarget::hidden());
     }

@@ -48,7 +48,7 @@ impl Report {
     /// `top` is the length of each ranking.
     pub fn new(
         policy_name: &str,
-        traffic_summary: &TrafficSummary,
+        recording: &TrafficSummary,
         stats: ReplayStats,
         caveats: Vec<String>,
         top: usize,
@@ -59,7 +59,7 @@ impl Report {
                 .filter(|(_, count)| *count > 0)
                 .map(|(what, count)| format!("{} {what}", number(count)));
             let detail = parts.collect::<Vec<_>>().join(", ");
-            Total { name, count: number(count), share: share(count, traffic_summary.requests), detail }
+            Total { name, count: number(count), share: share(count, recording.requests), detail }
         };
         let totals = vec![
             total(
@@ -102,8 +102,8 @@ impl Report {
         sections.retain(|section| !section.rows.is_empty());
 
         Ok(Self {
-            title: format!("{policy_name} on {}", traffic_summary.source),
-            subtitle: traffic_summary.summary(),
+            title: format!("{policy_name} on {}", recording.source),
+            subtitle: recording.summary(),
             totals,
             caveats,
             coarse: stats.coarse,

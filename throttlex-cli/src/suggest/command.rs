@@ -26,8 +26,10 @@ pub fn run(args: &Suggest, out: &mut impl Write) -> Result<()> {
     let (evaluator, wanted) =
         (functions.evaluator(&policy)?, PolicyInputs::of(&[&policy], args.traffic.is_http()));
 
+    let counted_statuses = policy.rules()[0].counted_statuses();
+
     let (mut peaks, mut counted_requests, mut keyless, mut invalid) = (Peaks::new(), 0, 0, 0);
-    let traffic_summary = traffic::read(&args.traffic, &wanted, |entry| {
+    let recording = traffic::read(&args.traffic, &wanted, |entry| {
         let sent = SentRequest::new(wanted.names().zip(entry.values.iter().copied()), wanted.is_http);
         let mut request = Request::new();
         if sent.read(&evaluator, &mut request).is_err() {
@@ -42,7 +44,10 @@ pub fn run(args: &Suggest, out: &mut impl Write) -> Result<()> {
             return Ok(());
         };
         (counted_requests, keyless) = (counted_requests + 1, keyless + u64::from(lacks_key));
-        peaks.count(key, entry.time, cost)
+        let is_refunded = counted_statuses
+            .zip(entry.outcome.status)
+            .is_some_and(|(counted, status)| !counted.contains(&status));
+        peaks.count(key, entry.time, cost, is_refunded)
     })?;
 
     let caveats = [
@@ -57,25 +62,52 @@ pub fn run(args: &Suggest, out: &mut impl Write) -> Result<()> {
             )
         }),
         functions.caveat(),
-        (traffic_summary.last - traffic_summary.first < args.period.length()).then(|| {
+        (recording.last - recording.first < args.period.length()).then(|| {
             format!("the traffic is shorter than one {}, so the limit may be too low", args.period.name())
         }),
     ];
-    traffic_summary.caveats.iter().chain(caveats.iter().flatten()).for_each(warn);
-    ensure!(counted_requests > 0, "the rule counts none of {}", counted(traffic_summary.requests, "request"));
+    recording.caveats.iter().chain(caveats.iter().flatten()).for_each(warn);
+    ensure!(counted_requests > 0, "the rule counts none of {}", counted(recording.requests, "request"));
 
     let peaks = peaks.finish()?;
     let rule =
         rule(args, limit(&peaks[args.period as usize], args.share)).context("no limit is that high")?;
-    write_figures(args, &traffic_summary, counted_requests, &peaks, out)?;
+    write_figures(args, &recording, counted_requests, &peaks, out)?;
     Ok(write!(out, "{rule}")?)
 }
 
+/// A server knows a request's status only once it has answered, so tests of `status` move to `count when`.
 fn rule(args: &Suggest, count: u64) -> Result<Policy> {
-    let when = args.when.as_ref().map(|when| format!("when {when}\n")).unwrap_or_default();
     let cost = args.cost.as_ref().map(|cost| format!(" cost {cost}")).unwrap_or_default();
     let (per, unit) = (&args.per, args.period.unit());
-    Ok(format!("rule suggested {{\n{when}per {per}\nlimit {count}/{unit}{cost}\n}}").parse()?)
+    let with = |conditions: &str| {
+        format!("rule suggested {{\n{conditions}per {per}\nlimit {count}/{unit}{cost}\n}}").parse::<Policy>()
+    };
+    let reads_status = |policy: &Policy| policy.attributes().any(|name| name == "status");
+
+    let as_written = with(&args.when.as_ref().map(|when| format!("when {when}\n")).unwrap_or_default())?;
+    if !args.traffic.is_http() || !reads_status(&as_written) {
+        return Ok(as_written);
+    }
+    let (mut of_request, mut of_status) = (Vec::new(), Vec::new());
+    for part in as_written.rules()[0].condition_parts() {
+        let parts = if reads_status(&format!("deny when {part}").parse()?) {
+            &mut of_status
+        } else {
+            &mut of_request
+        };
+        parts.push(format!("({part})"));
+    }
+    let statement = |(start, parts): (&str, Vec<String>)| match parts.is_empty() {
+        true => String::new(),
+        false => format!("{start} {}\n", parts.join(" and ")),
+    };
+    let conditions = [("when", of_request), ("count when", of_status)].map(statement).concat();
+    with(&conditions).ok().filter(|policy| !reads_status(policy)).context(
+        "a server knows `status` only after it has answered, so a rule can only compare it with status codes, joined to \
+         other tests by `and`, as in --when 'path == \"/login\" and status == 401'; if `status` is your own attribute, \
+         pass --no-http",
+    )
 }
 
 /// The lowest count that denies at most `share` of the keys.
@@ -86,7 +118,7 @@ fn limit(peaks: &Distribution, share: Share) -> u64 {
 /// Everything but the rule is a comment, so that the whole output is a policy.
 fn write_figures(
     args: &Suggest,
-    traffic_summary: &TrafficSummary,
+    recording: &TrafficSummary,
     counted_requests: u64,
     peaks: &[Distribution; 4],
     out: &mut impl Write,
@@ -95,11 +127,11 @@ fn write_figures(
     let (keys, suggested) = (chosen.keys(), limit(chosen, args.share));
     let matching = format!(" in the {} that the rule counts", number(counted_requests));
     let mut lines = vec![
-        format!("{}: {}", traffic_summary.source, traffic_summary.summary()),
+        format!("{}: {}", recording.source, recording.summary()),
         format!(
             "{}{}",
             counted(keys, "key"),
-            if counted_requests < traffic_summary.requests { &matching } else { "" }
+            if counted_requests < recording.requests { &matching } else { "" }
         ),
         String::new(),
         "Peak use of a key".to_owned(),

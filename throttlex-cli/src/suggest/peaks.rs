@@ -69,20 +69,20 @@ impl Peaks {
         Self { sorter: Sorter::new(), hasher: SortKeyHasher::new() }
     }
 
-    /// Requests may come in any order.
-    pub fn count(&mut self, key: KeyBytes, time: Micros, cost: u64) -> Result<()> {
-        self.sorter.push(self.hasher.place(key) << TIME_BITS | u128::from(time), &cost)
+    /// Requests may come in any order. One that `is_refunded`, as under `count when`, still needs room for its cost.
+    pub fn count(&mut self, key: KeyBytes, time: Micros, cost: u64, is_refunded: bool) -> Result<()> {
+        self.sorter.push(self.hasher.place(key) << TIME_BITS | u128::from(time), &(cost, is_refunded))
     }
 
     /// The keys by their peak, for each of [`PeakPeriod::ALL`].
     pub fn finish(self) -> Result<[Distribution; 4]> {
         let (mut sorted, mut peaks) = (self.sorter.finish()?, <[Distribution; 4]>::default());
         let (mut history, mut current) = (KeyHistory::default(), None);
-        while let Some((place, cost)) = sorted.pop::<u64>()? {
+        while let Some((place, (cost, is_refunded))) = sorted.pop::<(u64, bool)>()? {
             if current.replace(place >> TIME_BITS) != current {
                 history.end(&mut peaks);
             }
-            history.add(place as u64 & ((1 << TIME_BITS) - 1), cost);
+            history.add(place as u64 & ((1 << TIME_BITS) - 1), cost, is_refunded);
         }
         history.end(&mut peaks);
         Ok(peaks)
@@ -90,16 +90,17 @@ impl Peaks {
 }
 
 impl KeyHistory {
-    fn add(&mut self, time: Micros, cost: u64) {
-        self.requests.push_back((time, cost));
+    fn add(&mut self, time: Micros, cost: u64, is_refunded: bool) {
+        let (kept, refund) = if is_refunded { (0, cost) } else { (cost, 0) };
+        self.requests.push_back((time, kept));
         for (window, period) in self.windows.iter_mut().zip(PeakPeriod::ALL) {
-            (window.length, window.used) = (window.length + 1, window.used + u128::from(cost));
+            (window.length, window.used) = (window.length + 1, window.used + u128::from(kept));
             while let (oldest, cost) = self.requests[self.requests.len() - window.length]
                 && oldest + period.length() <= time
             {
                 (window.length, window.used) = (window.length - 1, window.used - u128::from(cost));
             }
-            window.peak = window.peak.max(window.used);
+            window.peak = window.peak.max(window.used + u128::from(refund));
         }
         self.requests.drain(..self.requests.len() - self.windows[PeakPeriod::Day as usize].length);
     }

@@ -39,7 +39,7 @@ fn read_lines(
     traffic: &Traffic,
     wanted: &PolicyInputs,
     mut fields: LineFields,
-    mut traffic_summary: TrafficSummary,
+    mut recording: TrafficSummary,
     mut each: impl FnMut(&RecordedRequest<'_>) -> Result<()>,
 ) -> Result<TrafficSummary> {
     let (mut lines, mut skipped) = (input::open(traffic.file())?, Skipped::default());
@@ -49,25 +49,25 @@ fn read_lines(
         let is_request = format.read(&line, &mut lines, &mut fields)?;
         match is_request.and_then(|is| is.then(|| reader.read(line.number, &mut fields)).transpose()) {
             Ok(Some(entry)) => {
-                traffic_summary.count(&entry);
+                recording.count(&entry);
                 each(&entry)?;
             }
             Ok(None) => {}
             Err(cause) => skipped.add(line.number, &cause),
         }
     }
-    if traffic_summary.requests == 0 {
+    if recording.requests == 0 {
         return Err(why_no_requests(&skipped, &fields, &format));
     }
     require_fields(&fields, &format)?;
-    skipped.causes.iter().for_each(|cause| warn(format_args!("{}: {cause}", traffic_summary.source)));
-    traffic_summary.caveats = reader.caveats(&fields);
+    skipped.causes.iter().for_each(|cause| warn(format_args!("{}: {cause}", recording.source)));
+    recording.caveats = reader.caveats(&fields);
     if skipped.count > 0 {
-        traffic_summary.caveats.push(format!("{} could not be read", counted(skipped.count, "line")));
+        recording.caveats.push(format!("{} could not be read", counted(skipped.count, "line")));
     }
     let reads_the_peer = fields.attributes().iter().any(|field| field.name == "ip" && field.is_needed);
-    traffic_summary.caveats.extend(format.unread_client.filter(|_| reads_the_peer));
-    Ok(traffic_summary)
+    recording.caveats.extend(format.unread_client.filter(|_| reads_the_peer));
+    Ok(recording)
 }
 
 impl Skipped {

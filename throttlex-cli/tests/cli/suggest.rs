@@ -65,6 +65,33 @@ fn the_rule_is_the_lowest_that_denies_at_most_the_share() {
 }
 
 #[test]
+fn a_test_of_the_status_becomes_count_when() {
+    // In one second, the client `n` fails `n` times, with a success after each failure and a 404 elsewhere.
+    let rows = (1..=30).flat_map(|client| {
+        let row = |rest| format!("1767603600,192.0.2.{client},{rest}\n");
+        vec![["/login,401", "/login,200", "/other,404"].map(row).concat(); client]
+    });
+    let desk = Desk::new("", format!("time,ip,path,status\n{}", rows.collect::<String>()));
+    for (when, statements) in [
+        (r#"path == "/login" and status >= 400"#, "when path == \"/login\"\nper ip\n"),
+        ("status == 401 or status == 403", "rule suggested {\nper ip\n"),
+    ] {
+        let run = desk.run(&format!("suggest t --per ip --share 10% --when '{when}'")).succeeds();
+        // A success needs room too, so the client that fails 27 times needs a limit of 28.
+        let policy =
+            run.prints(statements).prints("count when status ").prints("# 28/min 3 10.0% suggested").out;
+        assert_eq!(keys_denied(&desk, &policy), 3);
+        desk.run("check --http --deny-warnings p").succeeds();
+    }
+    for options in ["--per status", r#"--per ip --when 'status == 401 or path == "/"'"#] {
+        desk.run(&format!("suggest t {options}")).fails(1, "knows `status` only after it has answered");
+    }
+    desk.run("suggest t --per ip --when 'status == 401' --no-http")
+        .succeeds()
+        .prints("{\nwhen status == 401\n");
+}
+
+#[test]
 fn what_cannot_be_answered_names_its_cause() {
     let desk = Desk::new("", "time,user\n1,al");
     desk.run("suggest t").fails(2, "--per");
