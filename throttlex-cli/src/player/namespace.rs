@@ -36,6 +36,7 @@ impl Namespace {
     pub fn connect(url: &str, clock: &ReplayClock) -> Result<Self> {
         let prefix = format!("throttlex-replay-{:x}", Ticket::random().0);
         let redis = block_on(RedisStore::builder(url).prefix(&prefix).clock(clock.clone()).connect())?;
+        redis.warnings().iter().for_each(warn);
         let store = Arc::new(BlockingStore::new(redis.clone()));
         Ok(Self { store, redis, prefix, lag: Lag::default(), began: Instant::now() })
     }

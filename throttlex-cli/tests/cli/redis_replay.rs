@@ -58,6 +58,14 @@ fn a_cluster_gives_them_too() {
 }
 
 #[test]
+fn a_redis_that_may_evict_the_state_gets_a_warning() {
+    let desk = Desk::new("rule a { limit 1/day }", "time\n1767225600\n");
+    let replay = |redis: Redis| desk.run(&format!("replay p t --redis {}", redis.url())).succeeds();
+    replay(Redis::with("maxmemory 100mb\nmaxmemory-policy allkeys-lru")).says("allkeys-lru");
+    assert_eq!(replay(Redis::start()).err, "");
+}
+
+#[test]
 fn losing_redis_ends_the_replay_with_no_degraded_answer() {
     let mut redis = Redis::start();
     let (_desk, child, mut out) = under_way(&redis);
