@@ -121,12 +121,17 @@ impl<L: Into<AnyLimiter>, F: Framework> GenericGate<L, F> {
 }
 
 impl<F: Framework> GenericGate<Limiter, F> {
-    /// Counts by what `key` gives, or by the client's address where that is `None`. `Some(())` is one limit
+    /// Counts by what `key` gives, or by the client's address where that is `None`, empty text or no bytes. `Some(())` is one limit
     /// for everybody.
     ///
     /// A client that can invent keys gets a fresh allowance for each, so use what has been authenticated.
     pub fn key<K: Key>(self, key: impl Fn(&Head<'_, F>) -> Option<K> + Send + Sync + 'static) -> Self {
-        self.with(|options| options.key = Some(Arc::new(move |head| Some(key(head)?.to_key_bytes()))))
+        let empty = ["".to_key_bytes(), Vec::<u8>::new().to_key_bytes()];
+        self.with(|options| {
+            options.key = Some(Arc::new(move |head| {
+                Some(key(head)?.to_key_bytes()).filter(|key| !empty.contains(key))
+            }));
+        })
     }
 }
 

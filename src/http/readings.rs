@@ -9,7 +9,7 @@
 
 use std::borrow::Cow;
 
-use throttlex_policy::{Evaluator, Flow, Request};
+use throttlex_policy::{Evaluator, Flow, Policy, Request};
 
 use super::evaluation::{Evaluation, MatchedRule};
 use super::{Unreadable, path};
@@ -195,11 +195,13 @@ impl<'a, 'r> Readings<'a, 'r> {
             *number /= values.len();
             Some((*name, &**value))
         });
-        let path = paths.get(spelling.reading % paths.len().max(1));
-        let path = path.map(|path| path::trimmed(path).filter(|_| spelling.trimmed).unwrap_or(path));
+        let sent_path = paths.get(spelling.reading % paths.len().max(1));
+        let path = sent_path.map(|path| path::trimmed(path).filter(|_| spelling.trimmed).unwrap_or(path));
         let method = self.is_head.then_some(if spelling.as_get { "GET" } else { "HEAD" });
         (chosen.filter(|(name, _)| *name != "path"))
             .chain(path.map(|path| ("path", path)))
             .chain(method.map(|method| ("method", method)))
+            .chain(sent_path.filter(|_| self.has_slash).map(|path| (Policy::SENT_PATH, *path)))
+            .chain(self.is_head.then_some((Policy::SENT_METHOD, "HEAD")))
     }
 }

@@ -49,11 +49,17 @@ fn limits() -> impl Strategy<Value = String> {
     ]
 }
 
-/// An exemption names a plain form, since one that names another spelling is meant to let it off.
+/// An exemption names a plain form, since one that names another spelling is meant to let it off. So does a negation
+/// in a `deny` line.
 fn policy_text() -> impl Strategy<Value = String> {
     let line = prop_oneof![
         select(&PATHS[..]).prop_map(|path| format!("exempt when method == \"GET\" and path == {path:?}\n")),
-        (condition(), condition()).prop_map(|(one, other)| format!("deny when {one} and {other}\n")),
+        (condition(), condition())
+            .prop_map(|(one, other)| format!("deny when {one} and {other}\n"))
+            .prop_filter("it may make an exception of an alias", |line| {
+                !((line.contains("!=") || line.contains("not "))
+                    && (line.contains("/\"") || line.contains("HEAD")))
+            }),
     ];
     let key = select(&["ip", "path", "method, path", "query.q"][..]);
     let rule =

@@ -35,6 +35,7 @@ mod reading;
 mod request;
 mod rule;
 mod scalar;
+mod sent_forms;
 #[cfg(feature = "serde")]
 mod serde_text;
 mod terms;

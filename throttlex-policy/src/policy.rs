@@ -43,6 +43,8 @@ pub(crate) struct Statements {
 #[derive(PartialEq, Eq)]
 pub(crate) struct Gate {
     pub(crate) exempts: bool,
+    pub(crate) written: Condition,
+    /// What is evaluated: for a `deny` line, `written` [with the sent forms](Condition::with_sent_forms).
     pub(crate) when: Condition,
 }
 
@@ -230,6 +232,6 @@ impl fmt::Debug for Policy {
 
 impl fmt::Display for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} when {}", if self.exempts { "exempt" } else { "deny" }, self.when)
+        write!(f, "{} when {}", if self.exempts { "exempt" } else { "deny" }, self.written)
     }
 }

@@ -35,6 +35,32 @@ async fn deny_extends_to_aliases_and_exempt_does_not() {
 }
 
 #[tokio::test]
+async fn a_deny_line_can_make_an_exception_of_a_final_slash_or_of_head() {
+    for spared in [
+        r#"path != "/a/""#,
+        r#"path not in ["/a/", "/c"]"#,
+        r#"not path starts_with "/a/""#,
+        r#"not (has ip and path matches "/a/")"#,
+        r#"lower(path) != "/a/""#,
+    ] {
+        let client = under(&format!("deny when {spared}")).await;
+        let lines = ["/a/", "HEAD /a/", "/%61/", "/a", "/b/", "/b/../a/"];
+        assert_eq!(client.statuses(lines).await, [200, 200, 200, 403, 403, 403], "{spared}");
+    }
+    let client = under(r#"deny when method != "HEAD""#).await;
+    assert_eq!(client.statuses(["HEAD /", "HEAD /a/", "GET /"]).await, [200, 200, 403]);
+
+    // The exception is from that one test. Other lines and the rules still see the alias.
+    let client = under(
+        r#"deny when not path ends_with "/"
+           deny when path == "/admin"
+           rule login { when path == "/login"; limit 1/min }"#,
+    )
+    .await;
+    assert_eq!(client.statuses(["/admin/", "/login/", "/login/", "/other/"]).await, [403, 200, 429, 200]);
+}
+
+#[tokio::test]
 async fn a_trailing_slash_does_not_lead_into_a_catch_all() {
     let client = under(
         r#"rule login { when path == "/login"; per ip; limit 2/hour }
@@ -110,6 +136,28 @@ async fn a_missing_key_falls_back_to_the_address_and_no_value_can_pose_as_that()
     for (address, status) in [("192.0.2.1", 200), ("192.0.2.2", 200), ("192.0.2.1", 429)] {
         assert_eq!(client.send("OPTIONS /", &[("x-forwarded-for", address)]).await.status, status);
     }
+}
+
+#[tokio::test]
+async fn an_empty_key_is_counted_by_address_as_a_missing_one_is() {
+    let proxies = || TrustedProxies::new(["127.0.0.1"]).unwrap();
+    let by_policy =
+        |key| Layer::new(policy(&format!("rule api {{ per {key}; limit 1/min }}"))).trust(proxies());
+    let by_key = || Layer::new(limiter("1/min")).trust(proxies());
+    for client in [
+        behind(by_policy("header.x-api-key")).await,
+        behind(by_policy("lower(header.x-api-key) or ip")).await,
+        behind(by_key().key(|head| Some(head.headers.get("x-api-key")?.as_bytes().to_vec()))).await,
+        behind(by_key().key(|head| Some(head.headers.get("x-api-key")?.to_str().ok()?.to_owned()))).await,
+    ] {
+        for address in ["192.0.2.1", "192.0.2.2"] {
+            assert_eq!(client.status_with(&[("x-forwarded-for", address), ("x-api-key", "")]).await, 200);
+            assert_eq!(client.status_with(&[("x-forwarded-for", address)]).await, 429);
+        }
+    }
+    // A condition still sees it.
+    let client = under(r#"deny when has header.x-debug and header.x-debug == """#).await;
+    assert_eq!(client.status_with(&[("x-debug", "")]).await, 403);
 }
 
 #[tokio::test]

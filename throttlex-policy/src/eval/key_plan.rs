@@ -8,6 +8,7 @@ use throttlex_core::{Key, KeyBytes, KeyWriter, Name};
 
 use super::facts::{Facts, Source, Sources};
 use crate::condition::Operand;
+use crate::scalar::Scalar;
 
 pub(super) struct KeyPlan(Box<[Part]>);
 
@@ -30,7 +31,7 @@ impl KeyPlan {
     #[inline]
     pub(super) fn key(&self, facts: &Facts<'_>, missing: &mut Option<Name>) -> KeyBytes {
         if let [Part::One(source)] = *self.0
-            && let Some(value) = facts.get(source).and_then(|value| value.scalar())
+            && let Some(value) = key_value(facts, source)
         {
             return value.to_key_bytes();
         }
@@ -44,9 +45,15 @@ impl KeyPlan {
     }
 }
 
+/// Empty text identifies nobody, so it counts as missing. Otherwise all who send it would share one allowance.
+#[inline]
+fn key_value<'f>(facts: &'f Facts<'_>, source: Source) -> Option<Scalar<'f>> {
+    facts.get(source)?.scalar().filter(|value| !matches!(value, Scalar::Text(text) if text.is_empty()))
+}
+
 impl Part {
     fn write(&self, facts: &Facts<'_>, writer: &mut KeyWriter, missing: &mut Option<Name>) {
-        let value = |source| facts.get(source)?.scalar();
+        let value = |source| key_value(facts, source);
         let (written, first) = match self {
             Self::One(source) => (value(*source).map(|value| value.write(writer)), *source),
             Self::FirstOf(alternatives) => {

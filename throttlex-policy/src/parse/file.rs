@@ -91,11 +91,14 @@ impl<'a> File<'a> {
             }
             Some(word) => {
                 let (rest, when) = self.when(rest)?;
-                if word == "exempt" {
+                let exempts = word == "exempt";
+                if exempts {
                     validate::exemption(&when, faults);
                 }
                 self.gate_offsets.push(self.text.offset(input));
-                self.statements.gates.push(Gate { exempts: word == "exempt", when: when.value });
+                let written = when.value;
+                let when = if exempts { written.clone() } else { written.with_sent_forms(false) };
+                self.statements.gates.push(Gate { exempts, written, when });
                 Ok((rest, ()))
             }
             None => match statement_word(found) {

@@ -119,7 +119,7 @@ fn keys_tell_clients_apart_and_spellings_together() {
     );
     assert_ne!(one("2001:db8::1"), one("2001:db8:0:1::1"));
     assert_ne!(one(&"9".repeat(60)), one(&"9".repeat(61)));
-    assert_ne!(one(""), key(0, None, None));
+    assert_eq!([one(""), key(2, Some(""), Some("y"))], [key(0, None, None), key(2, None, Some("y"))]);
     assert_ne!(key(1, Some("a:b"), Some("c")), key(1, Some("a"), Some("b:c")));
     assert_ne!(key(1, Some("x"), None), key(1, None, Some("x")));
     assert_ne!(key(2, Some("x"), None), key(2, None, Some("x")));

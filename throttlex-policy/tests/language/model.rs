@@ -158,8 +158,9 @@ impl Model {
 }
 
 fn key_part(alternatives: &[Operand], request: &Attributes) -> KeyBytes {
-    let Some((operand, value)) =
-        alternatives.iter().find_map(|operand| Some((operand, operand.value(request)?)))
+    let Some((operand, value)) = alternatives
+        .iter()
+        .find_map(|operand| Some((operand, operand.value(request).filter(|value| !value.is_empty())?)))
     else {
         return KeyBytes::UNIT;
     };
