@@ -17,6 +17,15 @@ mod custom_algorithms {}
 #[doc = include_str!("../docs/guide.md")]
 mod guide {}
 
+#[doc = include_str!("../docs/waiting.md")]
+mod waiting {}
+
+#[doc = include_str!("../docs/testing.md")]
+mod testing {}
+
+#[doc = include_str!("../docs/sqlite.md")]
+mod sqlite {}
+
 #[doc = include_str!("../docs/macro.md")]
 mod macro_page {}
 

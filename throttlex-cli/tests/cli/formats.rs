@@ -220,7 +220,7 @@ fn the_help_names_every_preset() {
     let desk = Desk::new("", "");
     let (refusal, help) = (desk.run("replay p t --format x").err, desk.run("replay --help").out);
     let presets = refusal.split(['(', ')']).nth(1).unwrap();
-    let manual = include_str!("../../../docs/cli.md");
+    let manual = include_str!("../../../docs/traffic.md");
     assert!(
         presets.split(", ").all(|preset| help.contains(preset) && manual.contains(&format!("`{preset}`"))),
         "{presets}"
