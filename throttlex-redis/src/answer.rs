@@ -9,9 +9,10 @@ use crate::request::{DETAILED, is_added, is_detailed, is_rate};
 
 /// The script's answer to one request, or to the run that it was in.
 pub(crate) struct Answer {
-    /// `width` numbers for each limit. Then, if the request was denied, each part's ban and its limits' waits.
-    pub(crate) numbers: SmallVec<[f64; 6]>,
+    /// `width` numbers for each limit. If it `has_waits`, each limit's wait follows them, and each part ends with its ban.
+    pub(crate) numbers: SmallVec<[f64; 8]>,
     pub(crate) width: u8,
+    pub(crate) has_waits: bool,
     /// If the request was admitted, how many of its run were admitted after it.
     pub(crate) admitted_after: Option<u8>,
     /// The request's, which goes back to the thread that allocated it. Any other is slow to free it.
@@ -23,16 +24,19 @@ impl Answer {
     #[inline]
     pub(crate) fn verdict(&self, charges: &Charges) -> Verdict {
         let (width, is_detailed) = (usize::from(self.width), is_detailed(charges));
-        let limits: usize = charges.parts.iter().map(|part| part.charges.len()).sum();
-        let (standings, denial) = self.numbers.split_at(limits * width);
-        let (mut standings, mut denial) = (standings.chunks_exact(width), denial.iter().copied());
+        let (mut parts, stride) = (&self.numbers[..], width + usize::from(self.has_waits));
+        let is_denied = self.admitted_after.is_none();
         let mut verdict = Verdict::new();
         for part in &charges.parts {
-            let mut ruling = Ruling { banned_for: denial.next().unwrap_or(0.0) as u64, outcomes: Few::new() };
-            for (charge, numbers) in part.charges.iter().zip(&mut standings) {
-                let number = |index| numbers.get(index).map_or(0, |number| *number as u64);
+            // A part with no limits is answered as if it had one.
+            let (limits, rest) = parts.split_at(part.charges.len().max(1) * stride);
+            parts = &rest[usize::from(self.has_waits)..];
+            let mut ruling =
+                Ruling { banned_for: if is_denied { rest[0] as u64 } else { 0 }, outcomes: Few::new() };
+            for (charge, numbers) in part.charges.iter().zip(limits.chunks_exact(stride)) {
+                let number = |index| numbers[..width].get(index).map_or(0, |number| *number as u64);
                 let standing = Standing { remaining: number(0), reset_after: number(1) };
-                let fit = fit(charge, denial.next().unwrap_or(0.0));
+                let fit = fit(charge, if is_denied { numbers[width] } else { 0.0 });
                 let mut outcome = Outcome { fit, standing, ..Outcome::default() };
                 if is_detailed {
                     (outcome.taken, outcome.receipt) =

@@ -12,8 +12,7 @@ use crate::request::Kind;
 use crate::script;
 use crate::sharding::Sharding;
 
-/// The weight at which a round trip takes no more calls, so that Redis is never blocked for long. The
-/// script numbers its arguments with one byte.
+/// The weight at which a round trip takes no more calls, so that Redis is never blocked for long.
 pub(crate) const FULL: usize = 240;
 /// Repeats weigh nothing, and this bounds them.
 const MOST_CALLS: usize = 2_048;
@@ -74,16 +73,15 @@ impl Batch {
         self.calls[0].affinity == BatchAffinity::Asking
     }
 
-    /// The call of the script, by its digest if the server `knows` it. `margin` is its first argument.
-    pub(crate) fn command(&mut self, knows: bool, margin: &str) -> Cmd {
-        self.plan = Plan::new(&self.calls);
+    /// The call of the script, by its digest if the server `knows` it. `margin` is as for [`Plan::write`].
+    pub(crate) fn command(&mut self, knows: bool, margin: Option<u64>) -> Cmd {
         let mut command = Cmd::with_capacity(self.calls.len() + 8, 64 * self.calls.len() + 320);
         // Each server behind a proxy has its own cache of scripts, and another batch may not reach this one's.
         match knows && !self.calls[0].needs_script {
             true => command.arg("EVALSHA").arg(script::DIGEST.as_str()),
             false => command.arg("EVAL").arg(script::SOURCE.as_str()),
         };
-        self.plan.write(&self.calls, margin, &mut command);
+        self.plan = Plan::write(&self.calls, margin, &mut command);
         command
     }
 

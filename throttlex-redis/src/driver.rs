@@ -36,8 +36,8 @@ pub(crate) struct Driver {
     routes: Arc<Routes>,
     directory: Arc<Directory>,
     survey: Arc<Survey>,
-    /// The script's first argument.
-    margin: String,
+    /// The milliseconds to add to every TTL, if the clock is not Redis's.
+    margin: Option<u64>,
     nodes: Vec<Node>,
     arrivals: Vec<Call>,
     /// Calls whose keys lie on both sides of a slot's move. They are tried again at the next tick.
@@ -56,7 +56,7 @@ impl Driver {
         routes: Arc<Routes>,
         directory: Arc<Directory>,
         survey: Arc<Survey>,
-        margin: String,
+        margin: Option<u64>,
     ) -> Self {
         let layout_poll = (*directory.layout() != Layout::Single).then(|| {
             let is_cluster = *directory.layout() == Layout::Cluster;
@@ -102,7 +102,7 @@ impl Driver {
         self.poll_search(cx, now);
         for index in 0..self.nodes.len() {
             let node = &mut self.nodes[index];
-            node.poll(cx, now, &self.survey, &self.margin);
+            node.poll(cx, now, &self.survey, self.margin);
             if has_ticked {
                 node.expire(now, self.stopwatch.shortest());
             }

@@ -50,7 +50,7 @@ impl Flight {
         mut batches: Vec<Batch>,
         mut connection: MultiplexedConnection,
         knows_script: bool,
-        margin: &str,
+        margin: Option<u64>,
         left: Duration,
     ) -> Self {
         let mut commands = Pipeline::with_capacity(batches.len());

@@ -54,7 +54,13 @@ impl Node {
     }
 
     /// Hands out the replies that have come, and sends what it can.
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, now: Duration, survey: &Arc<Survey>, margin: &str) {
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Duration,
+        survey: &Arc<Survey>,
+        margin: Option<u64>,
+    ) {
         self.receive(cx, now);
         if self.poll_link(cx, now, survey) && self.queue.len() >= self.calls_for_a_flight() {
             self.send(cx, now, survey.sharding(), margin);
@@ -201,7 +207,7 @@ impl Node {
         }
     }
 
-    fn send(&mut self, cx: &mut Context<'_>, now: Duration, sharding: Sharding, margin: &str) {
+    fn send(&mut self, cx: &mut Context<'_>, now: Duration, sharding: Sharding, margin: Option<u64>) {
         let (Some(connection), Some(server)) = (self.link.ready(), &self.server) else { return };
         // With everybody in one round trip, the callers and the server would take turns instead of both working.
         let most = if self.flights.is_empty() { self.queue.len().div_ceil(2).max(FEW) } else { usize::MAX };

@@ -1,10 +1,9 @@
 //! How the calls of a batch are arranged for the script: equal checks in one row, and like rows in one group.
 
-use std::collections::hash_map::Entry;
-
 use ahash::AHashMap;
 use redis::{Cmd, RedisWrite};
 use smallvec::SmallVec;
+use throttlex_core::Micros;
 
 use crate::answer::Answer;
 use crate::call::Call;
@@ -13,8 +12,10 @@ use crate::windows::Refusal;
 
 /// The script counts a row's calls and a group's rows in a byte.
 const MOST: u8 = u8::MAX;
-/// The first of the script's arguments that is a description.
-const FIRST_DESCRIPTION: usize = 3;
+/// The size of what comes before the descriptions in the script's argument. `lua/start.lua` gives the layout.
+const HEADER_SIZE: usize = 21;
+/// A row that has failed is answered by this less Redis's time.
+const REFUSED: f64 = -1_000.0;
 
 /// Where the answer to each call of a batch is in the script's reply.
 #[derive(Default)]
@@ -22,72 +23,64 @@ pub(crate) struct Plan {
     /// Each call's row, and how many calls are before it there.
     places: SmallVec<[(u32, u8); 2]>,
     rows: SmallVec<[Row; 1]>,
-    groups: SmallVec<[Group; 1]>,
+    /// The rows in the order in which the script answers them.
+    order: SmallVec<[u32; 4]>,
 }
 
 /// Calls that are the same, with no other call on their keys between them.
+#[derive(Clone, Copy)]
 struct Row {
-    first_call: usize,
+    first_call: u32,
     calls: u8,
     /// Whether no earlier row has any of its keys, so that it can go ahead of them all.
     is_independent: bool,
-    /// Its group, and how many rows are before it there.
-    place: (usize, u8),
-}
-
-/// Rows that differ only in their keys and tickets. They have no key in common, or else one and the same.
-struct Group {
-    rows: SmallVec<[u32; 2]>,
-    has_one_key: bool,
-    /// How many numbers answer each limit of a row.
-    width: u8,
-}
-
-/// What the reply says of one group.
-struct GroupReply<'a> {
-    /// For each limit, for each row.
-    standings: &'a [[u8; 8]],
-    /// For each row that was not admitted whole: its place, how many were, and its bans and waits.
-    denials: Vec<(u8, f64, &'a [[u8; 8]])>,
+    /// Where its description is in the script's argument, from 1.
+    description: u32,
 }
 
 impl Plan {
-    pub(crate) fn new(calls: &[Call]) -> Self {
+    /// Arranges `calls`, and adds the script's keys and argument to `command`. `margin` is the milliseconds to add
+    /// to every TTL, if the clock is not Redis's.
+    pub(crate) fn write(calls: &[Call], margin: Option<u64>, command: &mut Cmd) -> Self {
         let mut plan = Self::default();
         plan.find_rows(calls);
-        plan.find_groups(calls);
-        plan
-    }
+        let mut text = SmallVec::<[u8; 256]>::from_elem(0, HEADER_SIZE);
+        plan.write_descriptions(calls, &mut text);
+        let Self { rows, order, .. } = &mut plan;
+        // Independent rows go first, like beside like. The others follow in their own order.
+        order.extend(0..rows.len() as u32);
+        order.sort_by_key(|row| match rows[*row as usize] {
+            Row { is_independent: true, description, calls, .. } => (description, calls),
+            _ => (u32::MAX, 0),
+        });
+        let row = |number: &u32| (rows[*number as usize], rows[*number as usize].request(calls));
 
-    /// Adds the script's keys and arguments to `command`. `margin` is the first argument.
-    pub(crate) fn write(&self, calls: &[Call], margin: &str, command: &mut Cmd) {
-        let (mut keys, mut descriptions) = (Numbered::default(), Numbered::default());
-        let mut groups = SmallVec::<[u8; 64]>::new();
-        // Only a row that depends on another has to look its keys up.
-        let has_dependent_rows = self.rows.iter().any(|row| !row.is_independent);
-        for group in &self.groups {
-            let requests =
-                || group.rows.iter().map(|row| &calls[self.rows[*row as usize].first_call].request);
-            let (first, request) = self.first_of(group, calls);
-            let description = FIRST_DESCRIPTION + descriptions.number(request.description());
-            let (rows, step) = (group.rows.len() as u8, u8::from(!group.has_one_key));
-            groups.extend_from_slice(&[description as u8, rows, step, first.calls, group.width]);
-            groups.extend_from_slice(&double(request.time));
-            for (part, key) in request.keys().enumerate() {
-                let number = if first.is_independent { keys.items.len() } else { keys.number(key) };
-                groups.extend_from_slice(&(number as u16).to_le_bytes());
-                for key in requests().filter(|_| first.is_independent).filter_map(|one| one.keys().nth(part))
-                {
-                    if has_dependent_rows { _ = keys.number(key) } else { keys.items.push(key) }
-                }
-            }
-            for ticket in requests().filter_map(|request| request.ticket) {
-                groups.extend_from_slice(&double(ticket.0));
+        let (mut keys, mut read_ahead) = (0, 0);
+        for (row, request) in order.iter().map(row) {
+            keys += request.keys().len();
+            read_ahead = if row.is_independent { keys } else { read_ahead };
+        }
+        command.arg(keys);
+        order.iter().flat_map(|number| row(number).1.keys()).for_each(|key| command.write_arg(key));
+
+        let groups_at = text.len() as u32 + 1;
+        text[..5].copy_from_slice(&(1_u64 << 32).to_le_bytes()[..5]);
+        text[5..13].copy_from_slice(&margin.map_or((-1.0_f64).to_le_bytes(), double));
+        text[13..17].copy_from_slice(&(read_ahead as u32).to_le_bytes());
+        text[17..HEADER_SIZE].copy_from_slice(&groups_at.to_le_bytes());
+        let likeness = |(row, request): (Row, &Request)| (row.description, row.calls, request.time);
+        let likes = order.chunk_by(|one, other| likeness(row(one)) == likeness(row(other)));
+        for group in likes.flat_map(|likes| likes.chunks(MOST.into())) {
+            let (first, request) = row(&group[0]);
+            text.extend_from_slice(&first.description.to_le_bytes());
+            text.extend_from_slice(&[group.len() as u8, first.calls, first.width(request)]);
+            text.extend_from_slice(&double(request.time));
+            for ticket in group.iter().map_while(|number| row(number).1.ticket) {
+                text.extend_from_slice(&double(ticket.0));
             }
         }
-        command.arg(keys.items.len());
-        let arguments = [&keys.items[..], &[margin.as_bytes(), &groups], &descriptions.items];
-        arguments.into_iter().flatten().for_each(|argument| command.write_arg(argument));
+        command.write_arg(&text);
+        plan
     }
 
     /// Gives `each` the answer to every call in turn, or its refusal. Returns `None`,
@@ -99,46 +92,29 @@ impl Plan {
         mut each: impl FnMut(&mut Call, Result<Answer, Refusal>),
     ) -> Option<()> {
         let mut reply = reply.as_chunks::<8>().0;
-        let groups = self.groups.iter().map(|group| group.read(self.first_of(group, calls).1, &mut reply));
-        let groups = groups.collect::<Option<SmallVec<[_; 1]>>>()?;
+        let mut replies = SmallVec::<[_; 1]>::from_elem(RowReply::Refused(0), self.rows.len());
+        for &number in &self.order {
+            replies[number as usize] = self.rows[number as usize].read(calls, &mut reply)?;
+        }
         for (call, &(row, calls_before)) in calls.iter_mut().zip(&self.places) {
-            let Row { calls, place: (group, place), .. } = self.rows[row as usize];
-            let (Group { rows, width, .. }, reply) = (&self.groups[group], &groups[group]);
-            let denial = reply.denials.binary_search_by_key(&place, |denial| denial.0);
-            let (_, admitted, denial) = denial.map_or((0, calls.into(), &[][..]), |at| reply.denials[at]);
-            let admitted_after = (admitted as u8).checked_sub(calls_before + 1);
-            let _buffer = call.request.take_buffer();
-            let mut answer = Answer { numbers: SmallVec::new(), width: *width, admitted_after, _buffer };
-            let mut add =
-                |numbers: &[[u8; 8]]| answer.numbers.extend(numbers.iter().copied().map(f64::from_le_bytes));
-            for limit in 0..call.request.limits {
-                let width = usize::from(*width);
-                add(&reply.standings[(limit * rows.len() + usize::from(place)) * width..][..width]);
-            }
-            if admitted_after.is_none() {
-                add(denial);
-            }
-            each(
-                call,
-                if admitted < 0.0 {
-                    Err(Refusal { redis_time: (-1.0 - admitted) as u64 })
-                } else {
-                    Ok(answer)
-                },
-            );
+            let answer = match replies[row as usize] {
+                RowReply::Refused(redis_time) => Err(Refusal { redis_time }),
+                RowReply::Answered { admitted, numbers } => Ok(Answer {
+                    numbers: numbers.iter().copied().map(f64::from_le_bytes).collect(),
+                    width: self.rows[row as usize].width(&call.request),
+                    has_waits: admitted < self.rows[row as usize].calls,
+                    admitted_after: admitted.checked_sub(calls_before + 1),
+                    _buffer: call.request.take_buffer(),
+                }),
+            };
+            each(call, answer);
         }
         Some(())
     }
 
-    fn first_of<'a>(&self, group: &Group, calls: &'a [Call]) -> (&Row, &'a Request) {
-        let row = &self.rows[group.rows[0] as usize];
-        (row, &calls[row.first_call].request)
-    }
-
     fn find_rows(&mut self, calls: &[Call]) {
         // The latest row of each key.
-        let mut latest =
-            AHashMap::<&[u8], usize>::with_capacity(if calls.len() > 1 { calls.len() } else { 0 });
+        let mut latest = (calls.len() > 1).then(|| AHashMap::<&[u8], usize>::with_capacity(calls.len()));
         self.places.reserve(calls.len());
         for (index, Call { request, .. }) in calls.iter().enumerate() {
             // On a busy key most calls repeat the one before, and need no lookup.
@@ -153,14 +129,14 @@ impl Plan {
             let (next, mut is_independent) = (self.rows.len(), true);
             // The row that was the latest on all of this call's keys, if one was.
             let mut common = None;
-            for (part, key) in request.keys().enumerate().filter(|_| calls.len() > 1) {
-                let earlier = latest.insert(key, next);
+            for (part, key) in request.keys().enumerate() {
+                let earlier = latest.as_mut().and_then(|latest| latest.insert(key, next));
                 common = if part == 0 || earlier == common { earlier } else { None };
                 is_independent &= earlier.is_none();
             }
-            match common.map(|row| (row, &mut self.rows[row])) {
-                Some((number, row))
-                    if row.calls < MOST && request.repeats(&calls[row.first_call].request) =>
+            match (common.map(|row| (row, &mut self.rows[row])), &mut latest) {
+                (Some((number, row)), Some(latest))
+                    if row.calls < MOST && request.repeats(row.request(calls)) =>
                 {
                     latest.extend(request.keys().map(|key| (key, number)));
                     self.places.push((number as u32, row.calls));
@@ -168,90 +144,74 @@ impl Plan {
                 }
                 _ => {
                     self.places.push((next as u32, 0));
-                    self.rows.push(Row { first_call: index, calls: 1, is_independent, place: (0, 0) });
+                    self.rows.push(Row {
+                        first_call: index as u32,
+                        calls: 1,
+                        is_independent,
+                        description: 0,
+                    });
                 }
             }
         }
     }
 
-    /// Independent rows go first, each into the group of its like. The others follow in their own order.
-    fn find_groups(&mut self, calls: &[Call]) {
-        let mut likes = AHashMap::new();
-        for is_independent in [true, false] {
-            let mut previous: Option<(&Request, u8, usize)> = None;
-            for (number, row) in self.rows.iter_mut().enumerate() {
-                if row.is_independent != is_independent {
-                    continue;
+    /// Adds each description to `text` once, and tells the rows where theirs are.
+    fn write_descriptions(&mut self, calls: &[Call], text: &mut SmallVec<[u8; 256]>) {
+        // Most rows have the description of the one before, and need no lookup.
+        let (mut last, mut earlier) = ((&[][..], 0), None::<AHashMap<_, _>>);
+        for row in &mut self.rows {
+            let description = row.request(calls).description();
+            if description != last.0 {
+                if last.1 > 0 {
+                    earlier.get_or_insert_default().insert(last.0, last.1);
                 }
-                let (request, next) = (&calls[row.first_call].request, self.groups.len());
-                let likeness = |request: &'_ Request, calls| (request.time, calls);
-                let group = match previous {
-                    None => next,
-                    Some((earlier, calls, group)) if is_independent => {
-                        let [old, new] = [(earlier, calls), (request, row.calls)]
-                            .map(|(request, calls)| (likeness(request, calls), request.description()));
-                        if old == new {
-                            group
-                        } else {
-                            likes.insert(old, group);
-                            likes.get(&new).copied().unwrap_or(next)
-                        }
-                    }
-                    Some((earlier, _, group)) if request.follows(earlier) => group,
-                    Some(_) => next,
-                };
-                let has_room = self.groups.get(group).is_some_and(|group| group.rows.len() < MOST.into());
-                let group = if has_room { group } else { next };
-                if group == next {
-                    let width = if row.calls > 1 { DETAILED } else { request.numbers };
-                    self.groups.push(Group { rows: SmallVec::new(), has_one_key: false, width });
+                let known = earlier.as_ref().and_then(|earlier| earlier.get(description).copied());
+                last = (description, known.unwrap_or(text.len() as u32 + 1));
+                if known.is_none() {
+                    text.extend_from_slice(description);
                 }
-                let Group { rows, has_one_key, .. } = &mut self.groups[group];
-                (row.place, *has_one_key) = ((group, rows.len() as u8), !is_independent && !rows.is_empty());
-                rows.push(number as u32);
-                previous = Some((request, row.calls, group));
             }
+            row.description = last.1;
         }
     }
 }
 
-impl Group {
-    /// Takes the group's part off the front of `reply`. `request` is one of its own.
-    fn read<'a>(&self, request: &Request, reply: &mut &'a [[u8; 8]]) -> Option<GroupReply<'a>> {
-        let standings = reply.split_off(..request.limits * self.rows.len() * usize::from(self.width))?;
-        let mut denials = Vec::new();
-        loop {
-            let row = f64::from_le_bytes(*reply.split_off_first()?) as u8;
-            let Some(place) = row.checked_sub(1) else { return Some(GroupReply { standings, denials }) };
-            let admitted = f64::from_le_bytes(*reply.split_off_first()?);
-            let numbers = if admitted < 0.0 { 0 } else { request.keys().len() + request.limits };
-            denials.push((place, admitted, reply.split_off(..numbers)?));
-        }
+/// What the reply says of one row.
+#[derive(Clone, Copy)]
+enum RowReply<'a> {
+    Answered {
+        admitted: u8,
+        numbers: &'a [[u8; 8]],
+    },
+    /// With Redis's time.
+    Refused(Micros),
+}
+
+impl Row {
+    fn request<'a>(&self, calls: &'a [Call]) -> &'a Request {
+        &calls[self.first_call as usize].request
     }
-}
 
-/// Distinct byte strings, numbered from 0 in the order in which they came.
-#[derive(Default)]
-struct Numbered<'a> {
-    items: SmallVec<[&'a [u8]; 2]>,
-    /// The numbers of all but the first.
-    numbers: AHashMap<&'a [u8], usize>,
-}
+    /// How many numbers answer each limit. `request` is one of the row's.
+    fn width(&self, request: &Request) -> u8 {
+        if self.calls > 1 { DETAILED } else { request.numbers }
+    }
 
-impl<'a> Numbered<'a> {
-    fn number(&mut self, item: &'a [u8]) -> usize {
-        if self.items.is_empty() {
-            self.items.push(item);
+    /// Takes the row's part off the front of `reply`.
+    fn read<'a>(&self, calls: &[Call], reply: &mut &'a [[u8; 8]]) -> Option<RowReply<'a>> {
+        let (request, first) = (self.request(calls), f64::from_le_bytes(*reply.first()?));
+        let standings = request.limits * usize::from(self.width(request));
+        if first >= 0.0 {
+            return Some(RowReply::Answered {
+                admitted: self.calls,
+                numbers: reply.split_off(..standings.max(1))?,
+            });
         }
-        if self.items[0] == item {
-            return 0;
+        reply.split_off_first();
+        if first <= REFUSED {
+            return Some(RowReply::Refused((REFUSED - first) as Micros));
         }
-        match self.numbers.entry(item) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                self.items.push(item);
-                *new.insert(self.items.len() - 1)
-            }
-        }
+        let numbers = reply.split_off(..standings + request.limits + request.keys().len())?;
+        Some(RowReply::Answered { admitted: (-1.0 - first) as u8, numbers })
     }
 }

@@ -1,4 +1,4 @@
-//! Charges and amendments as the script reads them. `lua/batch.lua` gives the layout.
+//! Charges and amendments as the script reads them. `lua/description.lua` gives the layout.
 
 use smallvec::SmallVec;
 use throttlex_core::time::{CENTURY, DAY};
@@ -12,7 +12,7 @@ use crate::windows::{self, ClockOffset};
 
 /// Up to here, the year 2252, a time plus a period is exact in Lua.
 const LATEST: Micros = (1 << 53) - 1_000 * DAY;
-/// The script numbers keys with two bytes.
+/// The script counts parts with two bytes.
 const MOST_PARTS: usize = 60_000;
 /// The size of the section that starts a record.
 const EXPIRY_SIZE: usize = 21;
@@ -46,8 +46,6 @@ pub(crate) struct Request {
     pub(crate) renews: bool,
     /// Whether it lists the boundaries of windows.
     pub(crate) has_calendars: bool,
-    /// Whether a denial can start a ban.
-    bans: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,13 +58,25 @@ pub(crate) enum Kind {
 
 /// A limit as a description lists it.
 #[derive(Clone, Copy)]
-struct Item {
-    algorithm: Algorithm,
+struct Item<'a> {
+    /// The first letter of its id.
+    letter: u8,
     cost_name: Option<Name>,
     /// The period, count, capacity, cost and `up_to`.
     numbers: [u64; 5],
     /// For a refund: the receipt's epoch and time, and what was charged.
-    refund: Option<[u64; 3]>,
+    refund: [u64; 3],
+    /// Its quota, if that has a calendar.
+    calendar: Option<&'a Quota>,
+}
+
+/// A request whose description is being written.
+struct Description<'a> {
+    request: Request,
+    /// Where the first limit is.
+    limits_at: usize,
+    /// Each limit that has a calendar, and where it is.
+    calendars: Vec<(&'a Quota, usize)>,
 }
 
 impl Request {
@@ -91,15 +101,15 @@ impl Request {
         let is_detailed = is_detailed(charges);
         let kind = if *mode == Mode::Check && !is_detailed { Kind::PlainCheck } else { Kind::OtherDecision };
         let mut request = Self::new(kind, if is_detailed { DETAILED } else { SHORT }, time, ticket)?;
-        let is_unbounded = |charge: &Charge| !is_rate(&charge.quota) && charge.quota.count() == MAX_COUNT;
-        request.renews = ticket.is_some() && parts.iter().flat_map(|part| &part.charges).all(is_unbounded);
-        request.start(action, ttl, parts.len());
+        let all = || parts.iter().flat_map(|part| &part.charges);
+        request.renews = ticket.is_some()
+            && all().all(|charge| !is_rate(&charge.quota) && charge.quota.count() == MAX_COUNT);
+        let has_up_to = is_detailed && all().any(|charge| charge.up_to > 0);
+        let mut description = Description::new(request, action, has_up_to, ttl, parts.len());
         for part in parts {
-            request.part(part.ban.unwrap_or(0), part.charges.iter().map(Item::charge));
+            description.part(part.ban.unwrap_or(0), part.charges.iter().map(Item::charge));
         }
-        let quotas = parts.iter().flat_map(|part| &part.charges).map(|charge| &charge.quota);
-        request.has_calendars =
-            windows::write(quotas, || time.unwrap_or_else(|| offset.redis_time()), &mut request.bytes);
+        let mut request = description.end_with_calendars(time, offset);
         for part in parts {
             request.key(keys, &part.scope, &part.key)?;
         }
@@ -135,23 +145,18 @@ impl Request {
         let adds = matches!(amendment.action, Action::Add { .. });
         let mut request = Self::new(Kind::Amendment, if adds { DETAILED } else { 0 }, time, ticket)?;
         request.renews = action == "renew";
-        request.start(action, length, 1);
-        let charges = charges.iter().filter(|charge| is_added(charge));
-        let refunds = refunds.iter().filter(|refund| is_rate(&refund.quota));
-        let items = charges.clone().map(Item::charge).chain(refunds.clone().map(Item::refund));
-        request.part(0, items.chain((ticket.is_some() && !adds).then_some(Item::SLOTS)));
-        let quotas = charges.map(|charge| &charge.quota).chain(refunds.map(|refund| &refund.quota));
-        request.has_calendars =
-            windows::write(quotas, || time.unwrap_or_else(|| offset.redis_time()), &mut request.bytes);
+        let mut description = Description::new(request, action, false, length, 1);
+        let charges = charges.iter().filter(|charge| is_added(charge)).map(Item::charge);
+        let refunds = refunds.iter().filter(|refund| is_rate(&refund.quota)).map(Item::refund);
+        description.part(0, charges.chain(refunds).chain((ticket.is_some() && !adds).then_some(Item::SLOTS)));
+        let mut request = description.end_with_calendars(time, offset);
         request.key(keys, &amendment.scope, &amendment.key)?;
         Ok(request)
     }
 
     /// Has the script run every command that it needs on one key, and leave nothing behind.
     pub(crate) fn probe(keys: &Keys, scope: &Scope, key: &KeyBytes) -> Result<Self, StoreError> {
-        let mut request = Self::new(Kind::OtherDecision, 0, None, None)?;
-        request.start("probe", 0, 1);
-        request.part(0, std::iter::empty());
+        let mut request = Description::of_no_limits("probe", 0)?.end(&[]);
         request.key(keys, scope, key).map(|()| request)
     }
 
@@ -163,12 +168,8 @@ impl Request {
         numbers: usize,
         operands: &[u8],
     ) -> Result<Self, StoreError> {
-        let mut request = Self::new(Kind::OtherDecision, 1, None, None)?;
-        request.start(action, 0, 1);
-        request.part(0, std::iter::empty());
-        request.bytes.extend_from_slice(&(numbers as u32).to_le_bytes());
-        request.bytes.extend_from_slice(operands);
-        request.ends.push(request.bytes.len() as u32);
+        let operands = [&(numbers as u32).to_le_bytes(), operands].concat();
+        let mut request = Description::of_no_limits(action, 1)?.end(&operands);
         let slot = keys.write_beside(name, &mut request.bytes);
         request.ends.push(request.bytes.len() as u32);
         let slot =
@@ -206,16 +207,6 @@ impl Request {
         self.kind == Kind::PlainCheck && self.is_like(earlier)
     }
 
-    /// Whether the script can take this as the next row after `earlier`, on the same key. Of several limits it
-    /// would judge every row before it charged any, and it starts bans only after the last row.
-    pub(crate) fn follows(&self, earlier: &Self) -> bool {
-        self.ticket.is_some()
-            && self.limits == 1
-            && self.keys().len() == 1
-            && !self.bans
-            && self.is_like(earlier)
-    }
-
     #[inline]
     fn new(
         kind: Kind,
@@ -239,87 +230,14 @@ impl Request {
             kind,
             renews: false,
             has_calendars: false,
-            bans: false,
         })
-    }
-
-    #[inline]
-    fn start(&mut self, action: &str, length: Micros, parts: usize) {
-        self.bytes.extend_from_slice(action.as_bytes());
-        self.bytes.extend_from_slice(&[0, u8::from(self.ticket.is_some())]);
-        self.put([length.min(CENTURY)]);
-        self.bytes.extend_from_slice(&(parts as u16).to_le_bytes());
-    }
-
-    #[inline]
-    fn part(&mut self, ban: Micros, items: impl Iterator<Item = Item>) {
-        self.put([ban.min(CENTURY)]);
-        self.bans |= ban > 0;
-        let (head, limits, mut size) = (self.bytes.len(), self.limits, Some(EXPIRY_SIZE));
-        self.bytes.extend_from_slice(&[0; 8]);
-        for item in items {
-            size = self.item(&item, size);
-            self.limits += 1;
-        }
-        let counts = [size.unwrap_or(0), self.limits - limits].map(|count| (count as u32).to_le_bytes());
-        self.bytes[head..head + 8].copy_from_slice(counts.as_flattened());
-        self.weight += usize::from(self.limits == limits);
-    }
-
-    /// Writes a limit whose section starts at `offset` in its record, and returns where it ends. Both are
-    /// `None` where sizes vary.
-    #[inline]
-    fn item(&mut self, item: &Item, offset: Option<usize>) -> Option<usize> {
-        // Its letter, the size of its section less the id if that is fixed, and how many entries it can have.
-        let [period, count, ..] = item.numbers;
-        let (letter, fields, entries) = match item.algorithm {
-            Algorithm::Bucket => (b'B', Some(53), 0),
-            Algorithm::Leaky => (b'L', Some(53), 0),
-            Algorithm::Fixed => (b'F', Some(33), 0),
-            Algorithm::Sliding => (b'S', None, count.min(1_000) as usize),
-            Algorithm::Custom => unreachable!("`plugins.rs` keeps these from the script"),
-            Algorithm::Concurrent => (b'C', None, count.min(1_000) as usize),
-        };
-        // A refund rewrites the entries that are newer than its own.
-        self.weight += 1 + entries / if item.refund.is_some() { 32 } else { 256 };
-
-        // The id is such as `B60000000:tokens`.
-        let start = self.bytes.len() + 4;
-        self.bytes.extend_from_slice(&[0, 0, 0, 0, letter]);
-        self.bytes.extend_from_slice(itoa::Buffer::new().format(period).as_bytes());
-        if let Some(name) = item.cost_name {
-            self.bytes.push(b':');
-            escape(name.as_str().as_bytes(), |byte| self.bytes.push(byte));
-        }
-        let size = fields.map(|fields| fields + self.bytes.len() - start);
-        let [a, b, c, d] = (size.unwrap_or(0) as u32).to_le_bytes();
-        self.bytes.extend_from_slice(&[0, a, b, c, d]);
-        let name = self.bytes.len() - start - if size.is_some() { 0 } else { 4 };
-        self.bytes[start - 4..start].copy_from_slice(&(name as u32).to_le_bytes());
-        if size.is_some() {
-            self.bytes.extend_from_slice(&[a, b, c, d]);
-        }
-        self.bytes.extend_from_slice(itoa::Buffer::new().format(offset.unwrap_or(0) + name).as_bytes());
-        self.bytes.extend_from_slice(&[0, letter]);
-        self.put(item.numbers);
-        if let Some(refund) = item.refund {
-            self.put(refund);
-        }
-        Some(offset? + size?)
-    }
-
-    #[inline]
-    fn put<const N: usize>(&mut self, numbers: [u64; N]) {
-        self.bytes.extend_from_slice(numbers.map(double).as_flattened());
     }
 
     /// Adds the next part's key, after the whole description.
     #[inline]
     fn key(&mut self, keys: &Keys, scope: &Scope, key: &KeyBytes) -> Result<(), StoreError> {
         let slot = keys.slot(key);
-        if self.ends.is_empty() {
-            self.ends.push(self.bytes.len() as u32);
-        } else if slot != self.slot {
+        if self.ends.len() > 1 && slot != self.slot {
             return Err(StoreError::bad_state("the parts of one call lie in different cluster slots"));
         }
         self.slot = slot;
@@ -329,21 +247,137 @@ impl Request {
     }
 }
 
-impl Item {
-    /// Stands for every concurrency limit of a key, in an amendment of its slots.
-    const SLOTS: Self =
-        Self { algorithm: Algorithm::Concurrent, cost_name: None, numbers: [0; 5], refund: Some([0; 3]) };
-
+impl<'a> Description<'a> {
     #[inline]
-    fn charge(&Charge { quota, cost_name, cost, up_to }: &Charge) -> Self {
-        let numbers = [quota.period(), quota.count(), quota.capacity(), cost.min(MAX_USED), up_to];
-        Self { algorithm: quota.algorithm(), cost_name, numbers, refund: None }
+    fn new(mut request: Request, action: &str, has_up_to: bool, length: Micros, parts: usize) -> Self {
+        let bytes = &mut request.bytes;
+        bytes.extend_from_slice(action.as_bytes());
+        bytes.extend_from_slice(&[0, request.ticket.is_some().into(), has_up_to.into()]);
+        bytes.extend_from_slice(&double(length.min(CENTURY)));
+        bytes.extend_from_slice(&(parts as u16).to_le_bytes());
+        // For the sizes of the limits and of what follows them.
+        bytes.extend_from_slice(&[0; 8]);
+        Self { limits_at: bytes.len(), request, calendars: Vec::new() }
     }
 
-    fn refund(&Refund { quota, cost_name, receipt, charged, amount }: &Refund) -> Self {
-        let numbers = [quota.period(), quota.count(), quota.capacity(), amount.min(charged), 0];
-        let refund = Some([receipt.epoch, receipt.at, charged]);
-        Self { algorithm: quota.algorithm(), cost_name, numbers, refund }
+    fn of_no_limits(action: &str, numbers: u8) -> Result<Self, StoreError> {
+        let request = Request::new(Kind::OtherDecision, numbers, None, None)?;
+        let mut description = Self::new(request, action, false, 0, 1);
+        description.part(0, std::iter::empty());
+        Ok(description)
+    }
+
+    #[inline]
+    fn part(&mut self, ban: Micros, mut items: impl Iterator<Item = Item<'a>>) {
+        let mut ban_at = self.item(&items.next().unwrap_or(Item::NONE), true);
+        items.for_each(|item| ban_at = self.item(&item, false));
+        self.request.bytes[ban_at..][..8].copy_from_slice(&double(ban.min(CENTURY)));
+    }
+
+    /// Writes a limit as if another of its part followed. Returns where the part's ban goes if none does.
+    #[inline]
+    fn item(
+        &mut self,
+        &Item { letter, cost_name, numbers, refund, calendar }: &Item<'a>,
+        is_first: bool,
+    ) -> usize {
+        let request = &mut self.request;
+        let (bytes, is_refund, [period, count, ..]) = (&mut request.bytes, request.numbers == 0, numbers);
+        // The least size of its section less the id, and how many entries it can have if it has any.
+        let (fields, entries) = match letter {
+            b'B' | b'L' => (53, None),
+            b'F' => (33, None),
+            b'S' => (40, Some(count.min(1_000) as usize)),
+            _ => (26, Some(count.min(1_000) as usize)),
+        };
+        // A refund rewrites the entries that are newer than its own.
+        request.weight += 1 + entries.unwrap_or(0) / if is_refund { 32 } else { 256 };
+        request.limits += 1;
+        self.calendars.extend(calendar.map(|quota| (quota, bytes.len())));
+
+        // The id is such as `B60000000:tokens`.
+        let start = bytes.len() + 4;
+        bytes.extend_from_slice(&[0, 0, 0, 0, letter]);
+        bytes.extend_from_slice(itoa::Buffer::new().format(period).as_bytes());
+        if let Some(name) = cost_name {
+            bytes.push(b':');
+            escape(name.as_str().as_bytes(), |byte| bytes.push(byte));
+        }
+        let size = ((fields + bytes.len() - start) as u32).to_le_bytes();
+        bytes.push(0);
+        if entries.is_none() {
+            bytes.extend_from_slice(&size);
+        }
+        let name = bytes.len() - start;
+        bytes[start - 4..start].copy_from_slice(&(name as u32).to_le_bytes());
+        bytes.extend_from_slice(&size);
+        if is_first {
+            bytes.extend_from_slice(itoa::Buffer::new().format(EXPIRY_SIZE + name).as_bytes());
+        }
+        bytes.extend_from_slice(&[0, letter]);
+        bytes.extend_from_slice(numbers.map(double).as_flattened());
+        let ban_at = bytes.len();
+        bytes.extend_from_slice(&(-1.0_f64).to_le_bytes());
+        if is_refund {
+            bytes.extend_from_slice(refund.map(double).as_flattened());
+        }
+        ban_at
+    }
+
+    /// `time` is `None` for Redis's own.
+    #[inline]
+    fn end_with_calendars(mut self, time: Option<Micros>, offset: &ClockOffset) -> Request {
+        let mut calendars = Vec::new();
+        for &(quota, place) in &self.calendars {
+            windows::write(quota, place, time.unwrap_or_else(|| offset.redis_time()), &mut calendars);
+        }
+        self.request.has_calendars = !calendars.is_empty();
+        self.end(&calendars)
+    }
+
+    /// Ends the limits, and adds the `rest`.
+    #[inline]
+    fn end(self, rest: &[u8]) -> Request {
+        let Self { mut request, limits_at, .. } = self;
+        let sizes = [request.bytes.len() - limits_at, rest.len()].map(|size| (size as u32).to_le_bytes());
+        request.bytes[limits_at - 8..limits_at].copy_from_slice(sizes.as_flattened());
+        request.bytes.extend_from_slice(rest);
+        request.ends.push(request.bytes.len() as u32);
+        request
+    }
+}
+
+impl<'a> Item<'a> {
+    /// Stands for the limits of a part that has none.
+    const NONE: Self =
+        Self { letter: b'-', cost_name: None, numbers: [0; 5], refund: [0; 3], calendar: None };
+    /// Stands for every concurrency limit of a key, in an amendment of its slots.
+    const SLOTS: Self = Self { letter: b'C', ..Self::NONE };
+
+    #[inline]
+    fn new(quota: &'a Quota, cost_name: Option<Name>, cost: u64, up_to: u64) -> Self {
+        let letter = match quota.algorithm() {
+            Algorithm::Bucket => b'B',
+            Algorithm::Leaky => b'L',
+            Algorithm::Fixed => b'F',
+            Algorithm::Sliding => b'S',
+            Algorithm::Concurrent => b'C',
+            Algorithm::Custom => unreachable!("`plugins.rs` keeps these from the script"),
+        };
+        let numbers = [quota.period(), quota.count(), quota.capacity(), cost, up_to];
+        Self { letter, cost_name, numbers, refund: [0; 3], calendar: quota.has_calendar().then_some(quota) }
+    }
+
+    #[inline]
+    fn charge(Charge { quota, cost_name, cost, up_to }: &'a Charge) -> Self {
+        Self::new(quota, *cost_name, *cost.min(&MAX_USED), *up_to)
+    }
+
+    fn refund(Refund { quota, cost_name, receipt, charged, amount }: &'a Refund) -> Self {
+        Self {
+            refund: [receipt.epoch, receipt.at, *charged],
+            ..Self::new(quota, *cost_name, *amount.min(charged), 0)
+        }
     }
 }
 

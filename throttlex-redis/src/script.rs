@@ -9,9 +9,20 @@ macro_rules! lua {
 }
 
 /// The files that every call runs, in order.
-const MAIN: [(&str, &str); 4] = [lua!("start"), lua!("storage"), lua!("algorithm"), lua!("batch")];
-/// The files that `--[[include NAME]]` stands for.
-const BLOCKS: [(&str, &str); 4] = [lua!("bucket"), lua!("fixed"), lua!("sliding"), lua!("concurrent")];
+const MAIN: [(&str, &str); 3] = [lua!("start"), lua!("read"), lua!("batch")];
+/// The files that `--[[include NAME]]` stands for. Each comes before those that it includes.
+const BLOCKS: [(&str, &str); 10] = [
+    lua!("description"),
+    lua!("row"),
+    lua!("limit"),
+    lua!("write"),
+    lua!("bucket"),
+    lua!("fixed"),
+    lua!("sliding"),
+    lua!("concurrent"),
+    lua!("layout"),
+    lua!("admit"),
+];
 /// The files that run when `module(NAME)` is first called, which gives what they return.
 const MODULES: [(&str, &str); 9] = [
     lua!("wide"),
@@ -27,12 +38,14 @@ const MODULES: [(&str, &str); 9] = [
 
 /// Lua has no constants, and a local would cost an allocation wherever a function uses it. So these names
 /// are replaced by their values.
-const CONSTANTS: [(&str, &str); 8] = [
+const CONSTANTS: [(&str, &str); 9] = [
     // In place of how many times to admit a cost: charge it whether or not it fits, give it back, or do
-    // nothing as the state cannot be read.
+    // nothing as the request has failed.
     ("FORCE", "-1"),
     ("REFUND", "-2"),
-    ("DAMAGED", "-3"),
+    ("FAILED", "-3"),
+    // Below any other first number of a row's answer.
+    ("REFUSED", "-1000"),
     // State that lies further in the future than this is moved to now.
     ("MAX_CLOCK_SKEW", "1e7"),
     // Where debt stops growing.

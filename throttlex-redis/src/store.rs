@@ -120,7 +120,7 @@ impl RedisStore {
     ) -> Result<Self, Error> {
         let address = target.seeds.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let routes = Routes::new(if target.layout == Layout::Cluster { SLOTS } else { 1 });
-        let margin = clock.as_ref().map(|own| own.margin.as_millis().to_string()).unwrap_or_default();
+        let margin = clock.as_ref().map(|own| own.margin.as_millis() as u64);
         let survey = Survey::new(keys.clone(), &target.layout, is_read_only);
         let worker = Worker::start(target, Inbox::new(max_queue), routes, survey, margin)?;
         let clock = clock.map(|own| own.clock);

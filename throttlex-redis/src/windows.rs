@@ -36,24 +36,13 @@ impl ClockOffset {
     }
 }
 
-/// Ends a description with the calendars among `quotas`, which are those of its limits, and says whether there
-/// were any. `lua/windows.lua` reads them.
-#[inline]
-pub(crate) fn write<'a>(
-    quotas: impl Iterator<Item = &'a Quota>,
-    now: impl Fn() -> Micros,
-    out: &mut Vec<u8>,
-) -> bool {
-    let length = out.len();
-    for (quota, number) in quotas.zip(1..).filter(|(quota, _)| quota.has_calendar()) {
-        out.extend_from_slice([number, quota.longest_window()].map(double).as_flattened());
-        // The first window of all starts with the epoch.
-        let mut boundary =
-            now().checked_sub(quota.longest_window()).map_or(0, |early| quota.window_end(early));
-        for _ in 0..BOUNDARIES {
-            out.extend_from_slice(&double(boundary));
-            boundary = quota.window_end(boundary);
-        }
+/// Adds the calendar of the limit that is at `place` in its description. `lua/windows.lua` reads it.
+pub(crate) fn write(quota: &Quota, place: usize, now: Micros, out: &mut Vec<u8>) {
+    out.extend_from_slice([place as u64, quota.longest_window()].map(double).as_flattened());
+    // The first window of all starts with the epoch.
+    let mut boundary = now.checked_sub(quota.longest_window()).map_or(0, |early| quota.window_end(early));
+    for _ in 0..BOUNDARIES {
+        out.extend_from_slice(&double(boundary));
+        boundary = quota.window_end(boundary);
     }
-    out.len() > length
 }

@@ -35,13 +35,13 @@ pub(crate) struct Worker {
 type Started = Result<(Handle, Arc<Directory>), Error>;
 
 impl Worker {
-    /// `margin` is the script's first argument.
+    /// `margin` is the milliseconds to add to every TTL, if the clock is not Redis's.
     pub(crate) fn start(
         target: Target,
         inbox: Inbox,
         routes: Routes,
         survey: Survey,
-        margin: String,
+        margin: Option<u64>,
     ) -> Result<Self, Error> {
         let (inbox, routes, (started, news)) = (Arc::new(inbox), Arc::new(routes), mpsc::channel());
         let survey = Arc::new(survey);
@@ -72,7 +72,7 @@ fn run(
     inbox: Arc<Inbox>,
     routes: Arc<Routes>,
     survey: Arc<Survey>,
-    margin: String,
+    margin: Option<u64>,
     started: &mpsc::Sender<Started>,
 ) -> Result<(), Error> {
     let runtime = Builder::new_current_thread().enable_all().build().map_err(Error::thread)?;

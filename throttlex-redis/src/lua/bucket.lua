@@ -6,10 +6,12 @@
 -- of the period. Each microsecond adds `rate` to `credit`, so nothing is rounded. While it has an epoch, a
 -- second section may hold its troughs: see troughs.lua.
 
-local used, credit, rate, peak, changed = 0, 0, count, 0, false
-if start then ends, at, used, credit, rate, peak, epoch = unpack('<I7I7I7I6I7I7I7', source, start) end
--- A charge with no receipt that only adds to what is used changes no more of the section.
-local is_short = is_patched and not ticket and rate == count and at <= now and now < ends
+local rate, used, credit, peak, changed, troughs = count
+if start then
+  ends, at, used, credit, rate, peak, epoch = unpack('<I7I7I7I6I7I7I7', source, start)
+  -- With no receipts and no change of rate, the last three fields stay as they are.
+  if epoch + peak == 0 and rate == count and not ticket and not record then kept = 21 end
+end
 local last_change = at
 if now >= ends then
   at, used, credit, peak, epoch = now, 0, 0, 0, 0
@@ -26,11 +28,14 @@ elseif at > now + MAX_CLOCK_SKEW then
   at, epoch, changed = now, 0, true
 end
 
-local troughs = epoch ~= 0 and writes and not is_judged
-  and module('troughs').read(record, name, last_change, at, credit > 0 and used - 1 or used)
+if epoch ~= 0 and writes and not is_judged then
+  troughs = module('troughs').read(records, record, value, position + size, name, last_change, at, credit > 0 and used - 1 or used)
+  size = size + troughs.size
+end
 
 if fitted == REFUND then
   -- Gives back the cost, or if that is less, what the bucket has held all along or cannot have drained of the charge.
+  local refund_epoch, refund_at, charged = unpack('<ddd', text, limit_end)
   if epoch ~= 0 and epoch == refund_epoch then
     local lowest, held, held_credit = math.min(cost, charged, (troughs:lowest_since(refund_at))), used, credit
     local drained, rest = module('wide').divide(math.max(at - refund_at, 0), peak, 0, period)
@@ -55,10 +60,10 @@ elseif count ~= rate and count > 0 then
 end
 
 local is_leaky = letter == 'L'
-if is_leaky then
-  fitted, taken = take(used > 0 and -1 or capacity, fitted > 1 and cost > 0 and 1 or fitted, cost, up_to)
-elseif used + taken > capacity then
-  fitted, taken = take(capacity - used, fitted, cost, up_to)
+if used + taken > capacity or is_unusual or is_leaky then
+  local room = is_leaky and used > 0 and -1 or capacity - used
+  if is_leaky and fitted > 1 and cost > 0 then fitted = 1 end
+  --[[include admit]]
 end
 if is_judged then break end
 
@@ -81,14 +86,16 @@ if used > 0 then
 end
 ends = now + reset
 if changed then
-  head = is_short and pack('<I7I7I7I6', ends, at, used, credit)
-    or pack('<c0I7I7I7I6I7I7I7', prefix, ends, at, used, credit, rate, peak, used < owed and 0 or epoch)
+  head = kept > 0 and pack('<I7I7I7I6', ends, at, used, credit)
+    or pack('<I7I7I7I6I7I7I7', ends, at, used, credit, rate, peak, used < owed and 0 or epoch)
   if troughs then
     local id, section = troughs:write(ends, at)
     if record then records.keep(record, now, id, section and ends or 0, section or '', '') else tail = section or '' end
   end
 end
 
-local excess = is_leaky and used or used + cost - capacity
-if excess > 0 and cost <= capacity then wait = at - now + module('wide').divide(excess, period, rate - 1 - credit, rate) end
+if fitted < times and cost <= capacity then
+  local excess = is_leaky and used or used + cost - capacity
+  if excess > 0 then wait = at - now + module('wide').divide(excess, period, rate - 1 - credit, rate) end
+end
 if used < capacity and not (is_leaky and used > 0) then remaining = capacity - used end

@@ -8,13 +8,13 @@
 -- open. A change then copies one page, however many permits there are.
 
 local total, bytes, pages, changed = 0, 0, nil, false
-at = now
+at, epoch = now, 0
 if start then
-  if start + 24 > #source then fitted = DAMAGED break end
   local first
   size, ends, at, total, first = unpack('<I4I7I7I7', source, start)
-  bytes, pages, paging = size - #name - 25, section and section.pages, paging or module('pages')
-  if bytes < 0 or bytes % SLOT_SIZE ~= 0 then fitted = DAMAGED break end
+  if not record and (size > PAGE_SIZE or position + size > value_end) then size = 0 break end
+  bytes, pages, paging = size - least_size, section and section.pages, paging or module('pages')
+  if bytes < 0 or bytes % SLOT_SIZE ~= 0 then fitted = FAILED break end
   if not pages then
     local last = first + bytes - 1
     pages = { nil }
@@ -33,8 +33,8 @@ if fitted >= 0 then
   if pages then room = room + paging.expired(pages, now) end
   if not ticket then
     fitted, taken = room < cost and 0 or fitted, 0
-  elseif taken > room then
-    fitted, taken = take(room, fitted, cost, up_to)
+  elseif taken > room or is_unusual then
+    --[[include admit]]
   end
   if is_judged then break end
 end
@@ -61,8 +61,8 @@ end
 if changed then
   local last = pages[#pages]
   if bytes > SLOT_SIZE or taken == 0 then ends = last and unpack('<I7', last, #last + 1 - SLOT_SIZE) or 0 end
-  head = (last or section) and pack('<c0I4I7I7I7', prefix, #name + 25 + bytes, ends, at, total) or ''
+  head = (last or record) and pack('<I4I7I7I7', least_size + bytes, ends, at, total) or ''
   tail = record and pages or #pages > 1 and table.concat(pages) or last or ''
 end
-if room < cost then wait = -1 end
+if fitted < times and room < cost then wait = -1 end
 remaining, at = room > 0 and room or 0, 0

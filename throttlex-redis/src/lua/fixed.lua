@@ -3,16 +3,24 @@
 --     id, size, ends, at, used (7 bytes), epoch (7)
 
 local used = 0
-if start then ends, at, used, epoch = unpack('<I7I7I7I7', source, start) end
+if start then
+  ends, at, used, epoch = unpack('<I7I7I7I7', source, start)
+  -- With no receipts, the last field stays as it is.
+  if epoch == 0 and not ticket and not record then kept = 7 end
+else
+  at, epoch = 0, 0
+end
 local changed = at > now + MAX_CLOCK_SKEW
-local calendar = (changed or now >= ends) and part[item].calendar
-if calendar and changed then
+local calendar = calendars and calendars[loaded_at]
+if not changed and now < ends then
+  -- The window goes on.
+elseif calendar and changed then
   -- The window keeps its end, unless that would shut the key out for more than two of them.
   if ends > now + 2 * calendar.longest then ends = now + (ends - at) end
   at, epoch = now, 0
 elseif calendar then
   ends, at, used, epoch = calendar[now < calendar[1] and 1 or now < calendar[2] and 2 or 3], now, 0, 0
-elseif changed or now >= ends then
+else
   -- After a step back, what is used counts through the next window too if this one ends sooner than its own would
   -- have. State at the start of the next window stays as it is.
   local day, was, left = 864e8, at, changed and ends - at or 0
@@ -26,8 +34,11 @@ elseif changed or now >= ends then
   if left > 0 and at == was then changed = false else used, epoch = changed and used or 0, 0 end
 end
 
-if fitted == REFUND and epoch ~= 0 and epoch == refund_epoch then used, changed = math.max(used - cost, 0), true end
-if used + taken > count then fitted, taken = take(count - used, fitted, cost, up_to) end
+if fitted == REFUND and epoch ~= 0 and epoch == unpack('<d', text, limit_end) then used, changed = math.max(used - cost, 0), true end
+if used + taken > count or is_unusual then
+  local room = count - used
+  --[[include admit]]
+end
 if is_judged then break end
 
 local owed = used + taken
@@ -39,7 +50,7 @@ end
 
 if used > 0 then reset = ends - now else ends = 0 end
 if changed then
-  head = pack('<c0I7I7I7I7', prefix, ends, at, used, used < owed and 0 or epoch)
+  head = kept > 0 and pack('<I7I7I7', ends, at, used) or pack('<I7I7I7I7', ends, at, used, used < owed and 0 or epoch)
 end
-if used + cost > count and cost <= count then wait = reset end
+if fitted < times and used + cost > count and cost <= count then wait = reset end
 if used < count then remaining = count - used end

@@ -1,6 +1,6 @@
 -- Records that have been taken apart into their sections, and bans.
 --
--- batch.lua reads a record in place while it is just what the request's list would write. Any other is opened
+-- row.lua reads a record in place while it is just what the request's list would write. Any other is opened
 -- here, stays open for the rest of the batch, and is written once at its end. It is a list of sections. One
 -- that has not changed is `size` bytes of the stored `value`, from `from`. One that has is all of `value`,
 -- followed by `tail` or by `pages`.
@@ -11,16 +11,16 @@ local pack, unpack, sub = struct.pack, struct.unpack, string.sub
 -- `length` is.
 local EARNED, BLOCKED = 'ban', 'block'
 
--- By each key's index.
+-- By each key's name.
 local opened = {}
 local records = {}
 
-local function open(values, key)
+-- `value` is the key's, or nil if that has to be read. Raises an error if it is not a record.
+local function open(key, value)
   local record = opened[key]
   if record then return record end
-  local value = values[key]
-  if value == nil then value = redis.call('GET', KEYS[key]) end
-  record = { nil, size = value and #value or 0, expiry = 0, has_bans = false, changed_at = false }
+  if value == nil then value = redis.call('GET', key) end
+  record = { nil, value = value, expiry = 0, has_bans = false, changed_at = false }
   local from, count = 1, 0
   while value and (from == 1 or from <= #value) do
     local id, size, ends = unpack('<sI4I7', value, from)
@@ -36,9 +36,10 @@ local function open(values, key)
     end
     from = from + size
   end
-  opened[key], values[key] = record, nil
+  opened[key] = record
   return record
 end
+records.open = open
 
 -- A record's section with this id, and its place.
 local function find(record, id)
@@ -47,16 +48,15 @@ local function find(record, id)
     if section.id == id then return section, index end
   end
 end
-
 records.find = find
 
--- An opened record, its section that starts with `name`, the string that holds that, and where it goes on after `name`.
-function records.locate(key, name)
-  local record = opened[key]
+-- A limit's section, the string that holds it and, unless it is damaged, where it goes on after `name`.
+function records.locate(record, name, least_size)
   local section = find(record, (unpack('s', name)))
-  if not section then return record end
-  local start = section.from + #name
-  return record, section, section.value, sub(section.value, section.from, start - 1) == name and start
+  if not section then return end
+  local value, from = section.value, section.from
+  local is_sound = (section.size or #value) >= least_size and sub(value, from, from + #name - 1) == name
+  return section, value, is_sound and from + #name
 end
 
 -- Moves a section to the end of its record, and replaces it if there is a `head`. A list thus leaves its
@@ -69,6 +69,10 @@ local function keep(record, now, id, ends, head, tail)
     section, record.changed_at = { id = id, ends = ends, value = head, from = 1, tail = pages and '' or tail, pages = pages }, now
   end
   record[#record + 1] = section
+  if #record > 1 then
+    local troughs, place = find(record, 'T' .. id)
+    if troughs then table.insert(record, (table.remove(record, place))) end
+  end
 end
 records.keep = keep
 
@@ -77,9 +81,8 @@ local function start_ban(record, now, id, length)
   record.has_bans = true
 end
 
-function records.earn_ban(values, key, now, length)
-  start_ban(open(values, key), now, EARNED, length)
-  return length
+function records.earn_ban(key, now, length)
+  start_ban(open(key), now, EARNED, length)
 end
 
 local function lift_ban(record, now, id)
@@ -99,45 +102,50 @@ local function ban_left(record, now, id, peek)
   return length
 end
 
--- An amendment of slots is for every concurrency limit, but lists only the one with no cost name. This adds
--- the record's others to its part.
-local function list_named_slots(record, part)
-  for _, section in ipairs(record) do
-    local id = section.id
-    local is_new = sub(id, 1, 3) == 'C0:'
-    for item = 1, is_new and #part or 0 do is_new = is_new and part[item][1] ~= id .. '\0' end
-    if is_new then part[#part + 1] = { id .. '\0', 0, '', 'C', 0, 0, 0, 0, 0 } end
+-- The names of the record's concurrency limits that have a cost name, if there are any.
+local function named_slots(record)
+  local names
+  for index = 1, #record do
+    local id = record[index].id
+    if sub(id, 1, 3) == 'C0:' then
+      names = names or {}
+      names[#names + 1] = id .. '\0'
+    end
   end
+  return names
 end
 
--- Opens a record for a request, and does what the request does besides charging limits. For a decision,
--- returns how long the key is banned, if it is. Raises an error if the value is not a record.
-function records.prepare(values, key, now, request, part, wanted)
-  local action = request.action
+-- Opens a record for a request, does what the request does besides charging limits, and returns the record. For a
+-- decision, its `banned_for` is how long the key is banned, if it is. Raises an error if the value is not a record.
+function records.prepare(key, value, now, action, length, wanted, ticket)
   if action == 'reset' then
     -- Whatever the key holds, so that this is the way to get rid of state that cannot be read.
-    opened[key], values[key] = { size = 1, expiry = 0, changed_at = now }, nil
-    return
+    opened[key] = { value = '', expiry = 0, changed_at = now }
+    return opened[key]
   end
-  local record = open(values, key)
+  local record = open(key, value)
+  record.banned_for, record.named_slots = nil, nil
   if wanted ~= REFUND then
-    if wanted == FORCE or not record.has_bans then return end
+    if wanted == FORCE or not record.has_bans then return record end
     local left = math.max(ban_left(record, now, EARNED, action == 'peek'), ban_left(record, now, BLOCKED, action == 'peek'))
-    return left > 0 and left
+    record.banned_for = left > 0 and left
+    return record
   end
-  if request.has_tickets then list_named_slots(record, part) end
+  if ticket then record.named_slots = named_slots(record) end
   if action == 'unblock' or action == 'undo' then lift_ban(record, now, EARNED) end
   if action == 'unblock' then lift_ban(record, now, BLOCKED) end
   if action == 'block' then
     ban_left(record, now, EARNED)
-    if request.length > ban_left(record, now, BLOCKED) then start_ban(record, now, BLOCKED, request.length) end
+    if length > ban_left(record, now, BLOCKED) then start_ban(record, now, BLOCKED, length) end
   end
+  return record
 end
 
 -- Writes the records that have changed, without the sections that are spent.
-function records.close(write, margin)
-  for key, record in pairs(opened) do
-    local now, front, back, last = record.changed_at, nil, '', 0
+function records.close(margin)
+  local run, ttl, ttl_from, ttl_until, expiry_section = redis.call
+  for key_name, record in pairs(opened) do
+    local now, patch, patch_tail, last_end = record.changed_at, nil, '', 0
     for index = 1, now and #record or 0 do
       local section = record[index]
       if section.ends > now then
@@ -147,10 +155,14 @@ function records.close(write, margin)
         elseif section.pages then
           tail = table.concat(section.pages)
         end
-        front, back, last = front and front .. back .. head or head, tail, math.max(last, section.ends)
+        patch, patch_tail, last_end = patch and patch .. patch_tail .. head or head, tail, math.max(last_end, section.ends)
       end
     end
-    if now and (front or record.size > 0) then write(KEYS[key], now, margin, front, back, last, record.size, record.expiry) end
+    if now then
+      local value, expiry = record.value, record.expiry
+      local from, to, patch_offset = 22, value and #value + 1 or 22, '21'
+      --[[include write]]
+    end
   end
 end
 

@@ -2,7 +2,7 @@
 --
 --     `T` and the bucket's id, size, ends, at, and for each trough its moment and its whole level (7 bytes each)
 --
--- A record that has one is not what a list would write, so it is always opened.
+-- It comes straight after the bucket's.
 
 local pack, unpack, sub = struct.pack, struct.unpack, string.sub
 local MOST, BANDS, HIGHEST = 32, 16, 1e15
@@ -10,12 +10,17 @@ local Troughs = {}
 Troughs.__index = Troughs
 
 -- The troughs of the bucket whose section starts with `name`, as they are once it changes `at`, when it holds `level`.
--- Mostly only the last few change, so they stay packed.
-function Troughs.read(record, name, last_change, at, level)
-  local id, list = 'T' .. unpack('s', name), ''
-  local section = record and module('records').find(record, id)
-  if section and section.value ~= '' then
-    list = sub(section.value, section.from + #id + 19, section.from - 1 + (section.size or #section.value))
+-- They are in the open `record`, or else in `value` at `from`, and `size` is what they took there. Mostly only the last
+-- few change, so they stay packed.
+function Troughs.read(records, record, value, from, name, last_change, at, level)
+  local id, stored, list = 'T' .. sub(name, 1, -6), 0, ''
+  if record then
+    local section = records.find(record, id)
+    value, from = section and section.value or '', section and section.from or 1
+  end
+  if from + #id + 18 <= #value and sub(value, from, from + #id) == id .. '\0' then
+    stored = unpack('<I4', value, from + #id + 1)
+    list = sub(value, from + #id + 19, from + stored - 1)
     if #list % 14 ~= 0 or #list > 0 and unpack('<I7', list, #list - 13) ~= last_change then list = '' end
   end
   if at > last_change then
@@ -35,7 +40,7 @@ function Troughs.read(record, name, last_change, at, level)
     end
     list = list .. pack('<I7I7', at, level)
   end
-  return setmetatable({ id = id, list = list }, Troughs)
+  return setmetatable({ id = id, list = list, size = record and 0 or stored }, Troughs)
 end
 
 -- The lowest level since `moment`, or 0 if none is known, and where its trough starts.

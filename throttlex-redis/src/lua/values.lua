@@ -14,17 +14,18 @@ return function(action, operands, first_key, rows, margin, answers, answered)
     -- A key of another type holds what is no state, which a reset can replace.
     if type(value) == 'table' then value = '' end
     if action == 'load' then
-      answers[answered + row] = value and #value + 1 or 0
+      answers[answered + 1] = value and #value + 1 or 0
       local padded = (value or '') .. string.rep('\0', 6 * count)
       for index = 1, count - 1 do
-        answers[answered + index * rows + row] = struct.unpack('<I6', padded, 6 * index - 5)
+        answers[answered + 1 + index] = struct.unpack('<I6', padded, 6 * index - 5)
       end
     else
       local has_old, old, new, ttl = struct.unpack('<BI4c0I4c0s', operands, at)
       local matches = value == (has_old == 1 and old)
       if matches then redis.call('SET', name, new, 'PX', string.format('%d', ttl + (margin or 0))) end
-      answers[answered + row] = matches and 1 or 0
+      answers[answered + 1] = matches and 1 or 0
     end
+    answered = answered + count
   end
-  return answered + count * rows
+  return answered
 end
