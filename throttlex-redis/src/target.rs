@@ -1,5 +1,7 @@
 //! What a URL says about where Redis is.
 
+use std::num::NonZeroU16;
+
 use percent_encoding::percent_decode_str;
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 
@@ -7,6 +9,8 @@ use crate::connector::Connector;
 use crate::error::{Error, require};
 
 const SENTINEL_PORT: u16 = 26_379;
+const BAD_PORT: &str =
+    "a port in the URL is not a number from 1 to 65535 (an IPv6 address goes in brackets, as in [::1]:6379)";
 const ALWAYS_VERIFIED: &str = "certificates are always verified: to trust the server's own, give it to `tls_roots`, \
                                and if it is for another name, add ?tls_server_name=NAME";
 
@@ -81,8 +85,10 @@ impl Target {
         let seed = |host: &str| {
             let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._:[]".contains(letter);
             require(host.chars().all(is_plain), "a host in the URL is not a name or an address")?;
-            let has_port = host.rsplit(']').next().is_some_and(|end| end.contains(':'));
-            let port = if is_sentinel && !has_port { format!(":{SENTINEL_PORT}") } else { String::new() };
+            let port = host.rsplit(']').next().and_then(|end| end.split_once(':')).map(|(_, port)| port);
+            require(port.is_none_or(|port| port.parse::<NonZeroU16>().is_ok()), BAD_PORT)?;
+            let port =
+                if is_sentinel && port.is_none() { format!(":{SENTINEL_PORT}") } else { String::new() };
             info(&format!("redis://{user}{host}{port}/{database}"))
         };
         let seeds = hosts.split(',').map(str::trim).map(seed).collect::<Result<Vec<_>, _>>()?;
@@ -206,7 +212,15 @@ mod tests {
             ("redis://app:secret/1@a", "%2F"),
             ("redis://:secret@a,b", "several hosts"),
             ("redis://:secret@a/x", "database number"),
-            ("redis://:secret@a:99999", "did not parse"),
+            ("redis://:secret@a:99999", "from 1 to 65535"),
+            ("redis://a:0", "from 1 to 65535"),
+            ("redis://app:secret", "from 1 to 65535"),
+            ("redis+sentinel://a,b:/main", "from 1 to 65535"),
+            ("redis://::1", "in brackets"),
+            #[cfg(not(feature = "tls"))]
+            ("rediss://:secret@a", "the feature `redis-tls`"),
+            #[cfg(not(feature = "tls"))]
+            ("rediss+cluster://a?tls_server_name=b", "the feature `redis-tls`"),
             ("redis://a?password=secret", "unknown option"),
             ("rediss://:secret@a/#insecure", "always verified"),
             ("redis://:secret@a?ssl_cert_reqs=none", "always verified"),
