@@ -61,6 +61,18 @@ fn keys_spread_and_a_failed_node_takes_only_its_own() {
 }
 
 #[test]
+fn connecting_needs_only_one_slot_to_be_served() {
+    let node = Cluster::of_one_shard("");
+    redis::cmd("CLUSTER")
+        .arg("DELSLOTS")
+        .arg(Vec::from_iter(1..16_384))
+        .exec(&mut node.connection())
+        .unwrap();
+    let store = connect(&format!("redis+cluster://127.0.0.1:{}", node.port()));
+    assert_eq!(count(&store, (0..).find(|key| slot(&store, key) == 0).unwrap()).unwrap(), 1);
+}
+
+#[test]
 fn rules_across_slots_are_charged_and_undone_and_cleared() {
     let cluster = Cluster::start();
     let store = connect(&cluster.url());

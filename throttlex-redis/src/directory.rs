@@ -11,7 +11,7 @@ use redis::{ConnectionAddr, Value, cmd, from_redis_value_ref};
 use throttlex_core::Page;
 
 use crate::error::Error;
-use crate::keys::Keys;
+use crate::keys::{Keys, SLOTS};
 use crate::server::Server;
 use crate::target::{Layout, Target};
 
@@ -165,6 +165,7 @@ impl Directory {
         for range in &ranges {
             let [first, last, primary, others @ ..] = &range[..] else { continue };
             let slots = number(first).zip(number(last)).map(|(first, last)| first..=last);
+            let slots = slots.filter(|slots| !slots.is_empty() && *slots.end() < SLOTS);
             shares.extend(server(primary).zip(slots));
             replicas.extend(others.iter().filter_map(&mut server));
         }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ahash::AHashSet;
 use async_trait::async_trait;
 use futures::future::{select_ok, try_join_all};
 use throttlex_core::cas::CasStore;
@@ -13,6 +14,7 @@ use throttlex_core::{
 };
 use tokio::sync::oneshot;
 use tokio::task::coop::{Unconstrained, unconstrained};
+use tokio::time::timeout;
 
 use crate::builder::RedisStoreBuilder;
 use crate::call::{Call, Reply};
@@ -30,7 +32,7 @@ use crate::worker::Worker;
 
 /// How long [`RedisStore::connect`] waits for a silent server.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// On how many keys it tries the script.
+/// On how many keys it tries the script, unless it is told of a cluster.
 const PROBES: usize = 16;
 
 const READ_ONLY: &str = "the store is read-only";
@@ -138,17 +140,20 @@ impl RedisStore {
     }
 
     /// Shows that Redis can charge. It takes two rounds, as a connection's first call uses `EVAL` and later ones
-    /// `EVALSHA`. A cluster needs many keys to find a node that is up.
+    /// `EVALSHA`. Of a cluster's primaries, any one will do.
     pub(crate) async fn probe(&self) -> Result<(), Error> {
-        let probes = |count| (0..count).map(|_| Box::pin(self.probe_one_key()));
+        let is_cluster = *self.0.worker.directory.layout() == Layout::Cluster;
+        let keys =
+            if is_cluster { self.key_on_each_primary().await? } else { random_keys().take(PROBES).collect() };
+        let probes = || keys.iter().map(|key| Box::pin(self.probe_one_key(*key)));
         let result = async {
-            if *self.0.worker.directory.layout() == Layout::Cluster {
-                select_ok(probes(PROBES)).await?;
-                return select_ok(probes(PROBES)).await.map(drop);
+            if is_cluster {
+                select_ok(probes()).await?;
+                return select_ok(probes()).await.map(drop);
             }
-            self.probe_one_key().await?;
+            self.probe_one_key(keys[0]).await?;
             // Some of these fail if a cluster was taken for one server.
-            try_join_all(probes(PROBES.min(self.0.worker.inbox.bound()))).await.map(drop)
+            try_join_all(probes().take(self.0.worker.inbox.bound())).await.map(drop)
         };
         let address = self.0.address.clone();
         match result.await.map_err(|error| error.inner().clone()) {
@@ -165,8 +170,24 @@ impl RedisStore {
         }
     }
 
-    async fn probe_one_key(&self) -> Result<(), StoreError> {
-        let (scope, key) = (Scope::new("".into(), "probe".into()), Ticket::random().0.to_key_bytes());
+    /// Gives at least one key, or else an error.
+    async fn key_on_each_primary(&self) -> Result<Vec<KeyBytes>, Error> {
+        let Inner { keys, address, worker, .. } = &*self.0;
+        let directory = worker.directory.clone();
+        let search =
+            worker.runtime.spawn(async move { timeout(CONNECT_TIMEOUT, directory.discover(false)).await });
+        let found =
+            search.await.map_err(Error::thread)?.map_err(|_| Error::Silent { address: address.clone() })?;
+        let shares = found.map_err(Error::into_public)?;
+        let mut seen = AHashSet::new();
+        let firsts = shares.iter().filter(|(server, _)| seen.insert(server.address().to_string()));
+        Ok(firsts
+            .filter_map(|(_, slots)| random_keys().find(|key| slots.contains(&keys.slot(key))))
+            .collect())
+    }
+
+    async fn probe_one_key(&self, key: KeyBytes) -> Result<(), StoreError> {
+        let scope = Scope::new("".into(), "probe".into());
         if self.0.is_read_only {
             let parts = [Part { scope, key, ban: None, charges: Few::new() }].into_iter().collect();
             return self
@@ -280,6 +301,11 @@ impl fmt::Debug for RedisStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RedisStore").field("address", &self.0.address).finish_non_exhaustive()
     }
+}
+
+/// Never ends.
+fn random_keys() -> impl Iterator<Item = KeyBytes> {
+    std::iter::repeat_with(|| Ticket::random().0.to_key_bytes())
 }
 
 fn ended(_: oneshot::error::RecvError) -> StoreError {
