@@ -94,6 +94,7 @@ fn one_rule(users: &[String]) {
 }
 
 /// Requests are spread evenly over all the rules, and each user stays with one, so both sizes hold as many keys.
+/// Each rule has a count of its own, as limits that are equal could share what is kept about them.
 fn many_rules(users: &[String]) {
     table("Rules on distinct paths, one matching", &["Condition", "10 rules", "1,000 rules", "Ratio"]);
     for (condition, path) in [
@@ -103,18 +104,18 @@ fn many_rules(users: &[String]) {
     ] {
         let timer = |rules: usize| {
             let numbered = |text: &str, number: usize| text.replace('N', &number.to_string());
-            let rule = format!("rule rN {{ when {condition}; per user; limit 1G/366d fixed }}\n");
+            let rule = format!("rule rN {{ when {condition}; per user; limit 1N000/366d fixed }}\n");
             let text: String = (0..rules).map(|number| numbered(&rule, number)).collect();
             let limiter = PolicyLimiter::new(text.parse().unwrap()).unwrap();
-            let paths: Vec<_> = (0..KEYS).map(|user| numbered(path, scattered(user) % rules)).collect();
+            let for_users = |text| (0..KEYS).map(move |user| numbered(text, scattered(user) % rules));
+            let paths: Vec<_> = for_users(path).collect();
+            let counts: Vec<u64> = for_users("1N000").map(|count| count.parse().unwrap()).collect();
             move || {
                 each_user(users, 8, true, |number, user| {
                     let request =
                         Request::new().with("method", "GET").with("path", &paths[number]).with("user", user);
-                    limiter
-                        .check(&request)
-                        .blocking()
-                        .is_ok_and(|allowed| allowed.remaining() < 1_000_000_000)
+                    let allowed = limiter.check(&request).blocking();
+                    allowed.is_ok_and(|allowed| allowed.remaining().abs_diff(counts[number] - 500) < 500)
                 })
             }
         };
@@ -155,8 +156,8 @@ fn load(rules: usize, round: usize) -> f64 {
             r#"rule r{rules}_{round}_{number} {{
                 when method == "GET" and path starts_with "/api/res{number}/"
                 per user or ip
-                limit 60/min, 1000/day fixed
-                tier pro: 600/min, 100k/day fixed
+                limit 6{number}/min, 100{number}/day fixed
+                tier pro: 60{number}/min, 1000{number}/day fixed
             }}
             "#
         )
