@@ -2,7 +2,7 @@
 //! every run prints the same figures.
 //!
 //! The sections are `sliding`, `bucket` and `concurrent`, which print the figures and fail if an adaptive
-//! limit misses one; `seeds`, which repeats the smallest service; `outages`; `sharing`; and `plot`, which writes
+//! limit misses one; `outages`; `sharing`; and `plot`, which writes
 //! `docs/adaptive.svg`. A section such as `sliding-halves` runs one scenario.
 
 mod plot;
@@ -12,7 +12,7 @@ mod simulation;
 
 use std::process::ExitCode;
 
-use simulation::{Control, Counting, Figure, Outage, Scenario, Setup, Sharing};
+use simulation::{Control, Counting, Outage, Scenario, Setup, Sharing};
 use throttlex::Algorithm;
 use throttlex_benches::{row, table, wanted};
 
@@ -24,9 +24,6 @@ fn main() -> ExitCode {
     let mut met = true;
     for algorithm in ALGORITHMS {
         met &= compare(algorithm);
-    }
-    if wanted("seeds") {
-        seeds();
     }
     if wanted("outages") {
         outages();
@@ -50,7 +47,7 @@ fn compare(algorithm: Algorithm) -> bool {
         return true;
     }
     let title = format!("`{algorithm}`, at capacities of 20 / 500 / 20,000 a second");
-    table(&title, &["Scenario", "Figure", "Target", "ThrottleX", "Static", "AIMD"]);
+    table(&title, &["Scenario", "Figure", "ThrottleX", "Static", "AIMD"]);
     let mut met = true;
     for scenario in Scenario::ALL.into_iter().filter(chosen) {
         let runs = [Control::Adaptive, Control::Static, Control::Aimd].map(|control| {
@@ -58,31 +55,17 @@ fn compare(algorithm: Algorithm) -> bool {
                 Setup { control, ..Setup::new(algorithm, capacity) }.figures(scenario, Setup::play)
             })
         });
-        met &= runs[0].iter().flatten().all(Figure::is_met);
+        for figure in runs[0].iter().flatten().filter(|figure| !figure.is_met()) {
+            eprintln!("{}: {} is {figure}, and should be {}", scenario.title(), figure.name, figure.target());
+            met = false;
+        }
         for (index, figure) in runs[0][0].iter().enumerate() {
-            let mut cells = vec![scenario.title().to_owned(), figure.name.to_owned(), figure.target()];
+            let mut cells = vec![scenario.title().to_owned(), figure.name.to_owned()];
             cells.extend(runs.iter().map(|run| run.each_ref().map(|all| all[index].to_string()).join(" / ")));
             row(&cells);
         }
     }
     met
-}
-
-/// At 20 calls a second one call is 5% of the limit, so chance has a say.
-fn seeds() {
-    let title = format!("Seeds of {SEEDS} with which every figure is reached, at a capacity of 20 a second");
-    table(&title, &["Scenario", "`sliding`", "`bucket`", "`concurrent`"]);
-    for scenario in Scenario::ALL {
-        let cell = |algorithm| {
-            let meets = |seed: &u64| {
-                let setup = Setup { seed: *seed, ..Setup::new(algorithm, 20) };
-                scenario.figures(&setup.play(scenario), setup.profile).iter().all(Figure::is_met)
-            };
-            scenario.applies_to(algorithm).then(|| (1..=SEEDS).filter(meets).count().to_string())
-        };
-        let cells = ALGORITHMS.map(|algorithm| cell(algorithm).unwrap_or_default());
-        row(&[&[scenario.title().to_owned()], &cells[..]].concat());
-    }
 }
 
 fn outages() {
