@@ -28,6 +28,7 @@ type LawResult = Result<(), String>;
 /// | `retry_after` is exact | A cost fits when its wait ends, and not a microsecond earlier. Every cost within the count fits in the end. |
 /// | `remaining` is exact | That cost fits, and one more does not. |
 /// | A charge counts | It leaves state behind, and giving it back leaves no more than there was before. |
+/// | A refund is whole | Giving back all or part of a charge that fitted, at once, leaves what charging only the rest would. |
 /// | State survives its bytes | Restored state gives the same answers, then and later. |
 /// | Expired state is the same as none | Once its `ttl` has passed it answers as `unused` does, also after a charge. |
 ///
@@ -149,7 +150,9 @@ impl<M: Meter + Persist> LawCheck<'_, M> {
 
     fn add(&mut self, cost: u64) -> LawResult {
         let (quota, now) = (self.quota, self.now);
-        let before = self.state.standing(&quota, now).remaining;
+        let uncharged = self.state.clone();
+        let remaining = |state: &M| state.standing(&quota, now).remaining;
+        let before = remaining(&uncharged);
         self.state.add(&quota, now, cost);
         if self.state.ttl(&quota, now) == 0 {
             return Err("a charge counts. Its `ttl` is 0, so it is forgotten at once.".into());
@@ -161,15 +164,28 @@ impl<M: Meter + Persist> LawCheck<'_, M> {
             charged: cost,
             amount: cost,
         };
-        let mut undone = self.state.clone();
-        undone.give_back(&quota, now, &refund);
         self.charges.push(refund);
-        match undone.standing(&quota, now).remaining {
-            after if after <= before => Ok(()),
-            after => Err(format!(
-                "a charge counts. {before} remained before it, and {after} once it is given back."
-            )),
+        for kept in [0, cost / 2] {
+            let (mut refunded, mut expected) = (self.state.clone(), uncharged.clone());
+            refunded.give_back(&quota, now, &Refund { amount: cost - kept, ..refund });
+            if kept > 0 {
+                expected.add(&quota, now, kept);
+            }
+            let (after, expected) = (remaining(&refunded), remaining(&expected));
+            if after > before {
+                return Err(format!(
+                    "a charge counts. {before} remained before it, and {after} once it is given back."
+                ));
+            }
+            // A charge past the limit may have been cut short, as debt is bounded.
+            if cost <= before && after != expected {
+                return Err(format!(
+                    "a refund is whole. Giving back {} of it at once leaves {after}, not {expected}.",
+                    cost - kept
+                ));
+            }
         }
+        Ok(())
     }
 
     fn remaining_is_exact(&self) -> LawResult {

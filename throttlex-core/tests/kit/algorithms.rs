@@ -18,6 +18,9 @@ enum Flaw {
     ExpiresEarly,
     RemembersPastItsTtl,
     RefundsTwice,
+    RefundsTwiceInDebt,
+    RefundsHalf,
+    RefundsOnlyWholeCharges,
     RemainingIsOneShort,
     DebtUnderflows,
 }
@@ -75,8 +78,14 @@ impl Meter for Window {
 
     fn give_back(&mut self, quota: &Quota, now: Micros, refund: &Refund) {
         if refund.receipt.at + quota.period() >= self.ends {
-            let times = if self.flaw == Flaw::RefundsTwice { 2 } else { 1 };
-            self.used = self.used(now).saturating_sub(times * refund.amount).into();
+            let amount = match self.flaw {
+                Flaw::RefundsTwice => 2 * refund.amount,
+                Flaw::RefundsTwiceInDebt if self.used(now) > quota.count() => 2 * refund.amount,
+                Flaw::RefundsHalf => refund.amount.div_ceil(2),
+                Flaw::RefundsOnlyWholeCharges if refund.amount < refund.charged => 0,
+                _ => refund.amount,
+            };
+            self.used = self.used(now).saturating_sub(amount).into();
         }
     }
 
@@ -124,7 +133,10 @@ caught! {
     bytes_that_round_a_time: BytesInMilliseconds, "law: state survives its bytes";
     a_ttl_one_microsecond_short: ExpiresEarly, "law: expired state is the same as none";
     usage_that_outlives_its_ttl: RemembersPastItsTtl, "law: expired state is the same as none";
-    a_refund_of_too_much: RefundsTwice, "law: a charge counts";
+    a_refund_of_too_much: RefundsTwice, "law: a refund is whole";
+    a_refund_of_too_much_debt: RefundsTwiceInDebt, "law: a charge counts";
+    a_refund_of_too_little: RefundsHalf, "law: a refund is whole";
+    a_partial_refund_that_is_ignored: RefundsOnlyWholeCharges, "law: a refund is whole";
     remaining_that_is_one_short: RemainingIsOneShort, "law: `remaining` is exact";
     a_panic_on_debt: DebtUnderflows, "law: it must not panic";
 }
