@@ -23,11 +23,11 @@ thread_local! {
     static HISTOGRAMS: Handles<Histogram> = Handles::default();
 }
 
-type Handles<H> = RefCell<AHashMap<ByAddress, Kept<H>>>;
+type Handles<H> = RefCell<AHashMap<ByAddress, Cached<H>>>;
 
 struct ByAddress(Series);
 
-struct Kept<H> {
+struct Cached<H> {
     key: Key,
     handle: H,
     /// The address of the recorder that gave the handle, and the round.
@@ -70,14 +70,14 @@ fn with_handle<H>(
         let Ok(mut handles) = handles.try_borrow_mut() else { return };
         metrics::with_recorder(|recorder| {
             let source = (ptr::from_ref(recorder).addr(), ROUND.load(Relaxed));
-            let kept = handles.entry(ByAddress(series)).or_insert_with(|| {
+            let cached = handles.entry(ByAddress(series)).or_insert_with(|| {
                 let key = series.key();
-                Kept { handle: register(recorder, &key), key, source }
+                Cached { handle: register(recorder, &key), key, source }
             });
-            if kept.source != source {
-                (kept.handle, kept.source) = (register(recorder, &kept.key), source);
+            if cached.source != source {
+                (cached.handle, cached.source) = (register(recorder, &cached.key), source);
             }
-            apply(&kept.handle);
+            apply(&cached.handle);
         });
     });
 }

@@ -71,14 +71,19 @@ impl Observer {
             }
             Event::MissingAttribute { rule, attribute } => self.count(&catalog::MISSING, rule, attribute),
             Event::StoreError { store, error } => {
-                self.count(&catalog::STORE_ERRORS, kept(store), kind(error))
+                self.count(&catalog::STORE_ERRORS, interned(store), kind(error))
             }
             Event::StoreBreaker { store, node, state } => {
                 let metrics = [&catalog::STORE_BREAKER_CHANGES, &catalog::STORE_BREAKERS_OPEN];
-                self.breaker(metrics, kept(store), node.to_key_bytes(), state);
+                self.breaker(metrics, interned(store), node.to_key_bytes(), state);
             }
             Event::Breaker { rule, key, state } => {
-                self.breaker([&catalog::BREAKER_CHANGES, &catalog::BREAKERS_OPEN], kept(rule), *key, state);
+                self.breaker(
+                    [&catalog::BREAKER_CHANGES, &catalog::BREAKERS_OPEN],
+                    interned(rule),
+                    *key,
+                    state,
+                );
             }
             Event::Adapted { rule, limit, count, .. } => {
                 // Counts and bounds can differ from key to key, and would then make a label of the key.
@@ -88,7 +93,7 @@ impl Observer {
                     Some(period) => format!("per {period}{unit}"),
                     None => format!("concurrent{unit}"),
                 };
-                sampler::set(self.series(&catalog::ADAPTIVE_COUNT, kept(rule), kept(&shape)), count);
+                sampler::set(self.series(&catalog::ADAPTIVE_COUNT, interned(rule), interned(&shape)), count);
             }
             Event::Evicted { keys } => handles::count(self.series(&catalog::EVICTIONS, "", ""), keys),
             Event::Reloaded => self.count(&catalog::RELOADS, "ok", ""),
@@ -119,7 +124,7 @@ impl Observer {
 }
 
 /// Takes a lock, so it is for events that do not come with every request.
-fn kept(text: &str) -> &'static str {
+fn interned(text: &str) -> &'static str {
     Name::new(text).as_str()
 }
 

@@ -1,11 +1,11 @@
 //! The gauges of the whole process, which ThrottleX's own thread publishes once a second.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use throttlex_core::time::SECOND;
-use throttlex_core::{Clock, KeyBytes, MemoryStore, Micros, SystemClock};
+use throttlex_core::{Clock, KeyBytes, MemoryStore, Micros, PerProcess, SystemClock};
 
 use super::catalog::{KEYS, MEMORY, METADATA, Series};
 use super::handles;
@@ -16,20 +16,12 @@ const FORGOTTEN: Micros = 3_600 * SECOND;
 
 pub(super) type Stores = Mutex<Vec<MemoryStore>>;
 
-static BOARD: LazyLock<Mutex<Board>> = LazyLock::new(|| {
-    SystemClock.spawn(Box::pin(async {
-        loop {
-            SystemClock.sleep_until(SystemClock.now() + SECOND).await;
-            handles::next_round();
-            sample();
-        }
-    }));
-    Mutex::default()
-});
+/// A forked child has no copy of the sampler's thread, so it starts its own, for the limiters that it builds.
+static GAUGES: PerProcess<OnceLock<Mutex<Gauges>>> = PerProcess::new();
 
 #[derive(Default)]
-struct Board {
-    gauges: HashMap<(&'static str, [&'static str; 3]), Gauge>,
+struct Gauges {
+    by_series: HashMap<(&'static str, [&'static str; 3]), Gauge>,
     /// By the name of their limiter. Those of limiters with one name are added up.
     stores: HashMap<&'static str, Vec<Weak<Stores>>>,
 }
@@ -41,9 +33,24 @@ struct Gauge {
     open: Option<HashMap<KeyBytes, Micros>>,
 }
 
+/// The first call in a process starts the sampler.
+fn lock() -> MutexGuard<'static, Gauges> {
+    let gauges = GAUGES.get().get_or_init(|| {
+        SystemClock.spawn(Box::pin(async {
+            loop {
+                SystemClock.sleep_until(SystemClock.now() + SECOND).await;
+                handles::next_round();
+                sample();
+            }
+        }));
+        Mutex::default()
+    });
+    gauges.lock()
+}
+
 /// Counts the keys in `stores` for as long as they live.
 pub(super) fn watch(limiter: &'static str, stores: &Arc<Stores>) {
-    BOARD.lock().stores.entry(limiter).or_default().push(Arc::downgrade(stores));
+    lock().stores.entry(limiter).or_default().push(Arc::downgrade(stores));
 }
 
 pub(super) fn set(series: Series, value: u64) {
@@ -64,19 +71,19 @@ pub(super) fn breaker(series: Series, which: KeyBytes, is_open: bool) {
 }
 
 fn update(series: Series, change: impl FnOnce(&mut Gauge)) {
-    let mut board = BOARD.lock();
-    let entry = board.gauges.entry((series.metric.name, series.values));
+    let mut gauges = lock();
+    let entry = gauges.by_series.entry((series.metric.name, series.values));
     let gauge = entry.or_insert(Gauge { series, value: 0, open: None });
     change(gauge);
     let value = gauge.value;
-    drop(board);
+    drop(gauges);
     publish(series, value);
 }
 
 /// Holds no lock of its own while it calls the recorder, which may use a limiter.
 fn sample() {
-    let (mut board, now, mut readings) = (BOARD.lock(), SystemClock.now(), Vec::new());
-    for Gauge { series, value, open } in board.gauges.values_mut() {
+    let (mut gauges, now, mut readings) = (lock(), SystemClock.now(), Vec::new());
+    for Gauge { series, value, open } in gauges.by_series.values_mut() {
         if let Some(open) = open {
             open.retain(|_, changed| now.saturating_sub(*changed) < FORGOTTEN);
             *value = open.len() as u64;
@@ -84,12 +91,12 @@ fn sample() {
         readings.push((*series, *value));
     }
     let mut limiters = Vec::new();
-    board.stores.retain(|limiter, stores| {
+    gauges.stores.retain(|limiter, stores| {
         stores.retain(|stores| stores.strong_count() > 0);
         limiters.push((*limiter, stores.clone()));
         !stores.is_empty()
     });
-    drop(board);
+    drop(gauges);
     for (limiter, stores) in limiters {
         let stores = stores.iter().filter_map(Weak::upgrade).flat_map(|stores| stores.lock().clone());
         let stats = stores.map(|store| store.stats());

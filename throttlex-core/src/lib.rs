@@ -73,7 +73,7 @@ pub mod testkit;
 #[cfg(feature = "stores")]
 pub use {
     async_trait::async_trait,
-    clock::{AnyClock, Clock, ManualClock, SystemClock},
+    clock::{AnyClock, Clock, ManualClock, PerProcess, SystemClock},
     memory::{MemoryStats, MemoryStore},
     silence::Silence,
     store::{Page, Place, Store, StoreError},

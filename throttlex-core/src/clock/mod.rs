@@ -12,6 +12,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 pub use manual::ManualClock;
+pub use per_process::PerProcess;
 pub use system::SystemClock;
 
 use crate::time::Micros;

@@ -6,19 +6,21 @@ use std::sync::OnceLock;
 ///
 /// A child of `fork` has its parent's memory but none of its other threads, so the parent's value may wait
 /// for a thread that does not exist, or hold a lock that nobody will release. The child never touches it.
-pub(super) struct PerProcess<T> {
+#[doc(hidden)]
+pub struct PerProcess<T> {
     /// The first value that was made, and the id of the process that made it.
     first: OnceLock<(u32, T)>,
     descendants: OnceLock<Box<Self>>,
 }
 
 impl<T: Default> PerProcess<T> {
-    pub(super) const fn new() -> Self {
+    #[allow(clippy::new_without_default, reason = "it is for statics")]
+    pub const fn new() -> Self {
         Self { first: OnceLock::new(), descendants: OnceLock::new() }
     }
 
     /// This process's value. Finding it takes a system call.
-    pub(super) fn get(&self) -> &T {
+    pub fn get(&self) -> &T {
         let process = std::process::id();
         match self.first.get_or_init(|| (process, T::default())) {
             (owner, value) if *owner == process => value,
