@@ -26,6 +26,8 @@ pub(crate) struct Setup {
     pub(crate) algorithms: Algorithms,
     budget: usize,
     name: Option<Name>,
+    /// The name of a `Limiter`'s one rule, where that is not the limiter's.
+    pub(crate) rule_name: Option<Name>,
     clock: AnyClock,
     hook: Option<Hook>,
     max_waiters: usize,
@@ -39,6 +41,7 @@ impl<R> Builder<R> {
             algorithms: Algorithms::default(),
             budget: MemoryStore::DEFAULT_BUDGET,
             name: None,
+            rule_name: None,
             clock: AnyClock::default(),
             hook: None,
             max_waiters: 100_000,

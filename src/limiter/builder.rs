@@ -53,7 +53,8 @@ impl LimiterBuilder {
         backend.accepts(&terms.limits)?;
         backend.remote().inspect(|remote| remote.link.tune(&setup.defaults));
         let enforced = (&completed(&terms, &setup.defaults), std::iter::empty());
-        let rule = Rule::new(&context, context.name, enforced, (store, backend), None);
+        let rule =
+            Rule::new(&context, setup.rule_name.unwrap_or(context.name), enforced, (store, backend), None);
         Ok(Limiter {
             rule,
             limits: Arc::new(CurrentLimits::new(terms, setup.algorithms)),

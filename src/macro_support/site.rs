@@ -24,6 +24,8 @@ pub struct Recipe {
     pub(super) name: Option<&'static str>,
     pub(super) hook: Option<Setting>,
     function: &'static str,
+    /// Gives the type name of a closure in the function's `__THROTTLE_SITE`.
+    type_name: fn() -> &'static str,
     store: Option<Setting>,
     algorithm: Option<Setting>,
 }
@@ -59,9 +61,10 @@ impl Site {
 }
 
 impl Recipe {
-    /// Limits that the macro has checked. The function's name is the rule's, unless it is given another.
-    pub const fn new(limits: &'static str, function: &'static str) -> Self {
-        Self { limits, name: None, hook: None, function, store: None, algorithm: None }
+    /// Limits that the macro has checked. The rule has the function's name and the limiter its whole path, unless
+    /// they are given a [`name`](Self::name).
+    pub const fn new(limits: &'static str, function: &'static str, type_name: fn() -> &'static str) -> Self {
+        Self { limits, name: None, hook: None, function, type_name, store: None, algorithm: None }
     }
 
     /// Shares the limits by name. As it is called in a static, an empty name is a compile error.
@@ -85,8 +88,16 @@ impl Recipe {
         Self { hook: Some(hook), ..self }
     }
 
+    /// Such as `app::Client::fetch`. Unlike `module_path!`, a type name tells the methods of two types apart.
+    fn path(&self) -> &'static str {
+        let path =
+            (self.type_name)().rsplit_once("::__THROTTLE_SITE").map_or(self.function, |(path, _)| path);
+        path.trim_end_matches("::{{closure}}")
+    }
+
     pub(super) fn build(&self, place: impl FnOnce(LimiterBuilder) -> LimiterBuilder) -> Limiter {
-        let builder = place(Limiter::builder(self.limits).name(self.name.unwrap_or(self.function)));
+        let mut builder = place(Limiter::builder(self.limits).name(self.name.unwrap_or_else(|| self.path())));
+        builder.setup.rule_name = Some(self.name.unwrap_or(self.function).into());
         let builder = self.hook.unwrap_or(std::convert::identity)(builder);
         let builder = self.algorithm.unwrap_or(std::convert::identity)(builder);
         // All but a plug-in's arguments has been checked at compile time.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use throttlex::redis::RedisStore;
-use throttlex::{Limiter, ManualClock, PolicyLimiter, Request};
+use throttlex::{Limiter, ManualClock, PolicyLimiter, Request, throttle};
 use throttlex_test_support::{Redis, wait_until};
 use tracing::field::Field;
 use tracing::{Event, Metadata, Subscriber, span};
@@ -73,6 +73,25 @@ fn decisions_are_counted_by_rule_and_outcome_on_every_thread() {
         ("missing_attributes_total", r#"rule="api",attribute="user""#, 1.0),
     ] {
         assert_eq!(value(name, "shop", labels), Some(count), "{name} {labels}");
+    }
+}
+
+#[test]
+fn functions_of_one_name_have_a_series_each() {
+    struct Shop;
+    impl Shop {
+        #[throttle("9/h")]
+        async fn fetch() {}
+    }
+    #[throttle("9/h")]
+    fn fetch() {}
+
+    LazyLock::force(&INSTALLED);
+    smol::block_on(Shop::fetch());
+    (0..2).for_each(|_| fetch());
+    for (function, count) in [("Shop::fetch", 1.0), ("fetch", 2.0)] {
+        let limiter = format!("telemetry::functions_of_one_name_have_a_series_each::{function}");
+        assert_eq!(value("decisions_total", &limiter, r#"rule="fetch",outcome="allowed""#), Some(count));
     }
 }
 

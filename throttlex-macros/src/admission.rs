@@ -70,7 +70,7 @@ impl Admission<'_> {
         let algorithm_name = algorithm_name.into_iter();
         code! {
             static __THROTTLE_SITE: #library::__private::Site = #library::__private::Site::new(
-                #library::__private::Recipe::new(#limits, #function)
+                #library::__private::Recipe::new(#limits, #function, || ::core::any::type_name_of_val(&|| ()))
                     #(.name(#name))*
                     #(.store(|__throttle_builder| __throttle_builder.store(#store)))*
                     #(.algorithm(|__throttle_builder| __throttle_builder.algorithm(#algorithm_name, #algorithm)))*
