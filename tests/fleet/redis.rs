@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::join_all;
 use throttlex::Reason::{Busy, Limited, StoreUnavailable};
 use throttlex::redis::RedisStore;
@@ -17,6 +18,40 @@ use crate::probe::{Events, gist};
 
 /// For tests in which a server that is starved of CPU must not pass for a dead one.
 const PATIENT: Duration = Duration::from_secs(1);
+
+/// The longest that the default timeout can grow. A check that waited for an outage to end would take longer.
+const LONGEST_CHECK: Duration = Duration::from_secs(2);
+/// A connection, a probe 350 ms after the last, and room for a busy machine.
+const LONGEST_RECOVERY: Duration = Duration::from_secs(5);
+
+/// Three limiters on virtual time, each with its own connection to a real Redis.
+struct Fleet {
+    limiters: [Limiter; 3],
+    /// They tell one time. Each limiter has its own, which shows whether its heartbeat is asleep.
+    clocks: [ManualClock; 3],
+}
+
+impl Fleet {
+    fn start(terms: &str, url: &str) -> Self {
+        let clocks = [(); 3].map(|()| ManualClock::new());
+        Self { limiters: clocks.each_ref().map(|clock| Self::member(terms, url, clock)), clocks }
+    }
+
+    fn member(terms: &str, url: &str, clock: &ManualClock) -> Limiter {
+        let store = RedisStore::builder(url).clock(clock.clone()).lazy().unwrap();
+        builder(terms, &store).clock(clock.clone()).store_timeout(PATIENT).build().unwrap()
+    }
+
+    /// Moves from each timer to the next, and waits in between for the calls that they make.
+    fn pass(&self, time: Duration) {
+        let end = self.clocks[0].time() + time;
+        while self.clocks[0].time() < end {
+            wait_until("all are asleep", || self.clocks.iter().all(|clock| clock.next_wake().is_some()));
+            let step = self.clocks.iter().filter_map(ManualClock::next_wake).min().unwrap_or_default();
+            self.clocks.iter().for_each(|clock| clock.advance(step));
+        }
+    }
+}
 
 fn builder(terms: &str, store: &RedisStore) -> LimiterBuilder {
     Limiter::builder(terms).name("fleet").store(store.clone())
@@ -67,6 +102,10 @@ fn outage(url: &str, mut fail: impl FnMut(bool)) {
             assert_eq!((denial, degraded), ((request >= admitted).then_some(reason), true));
         }
     }
+    for limiter in &limiters {
+        let waits = || limiter.check("key").now_or_never().is_none();
+        wait_until("the open breaker spares checks any wait", || !waits());
+    }
     // Long enough for probes to fail, and for the connection to be given up.
     thread::sleep(Duration::from_millis(2_500));
     fail(false);
@@ -75,6 +114,7 @@ fn outage(url: &str, mut fail: impl FnMut(bool)) {
     done.store(true, Relaxed);
     let longest = load.into_iter().map(|thread| thread.join().unwrap()).max().unwrap();
     println!("the longest check took {longest:.0?}, and shared limiting resumed after {recovery:.0?}");
+    assert!(longest < LONGEST_CHECK && recovery < LONGEST_RECOVERY);
 }
 
 #[test]
@@ -100,16 +140,14 @@ fn every_mode_outlasts_a_network_that_swallows_traffic() {
 fn a_fleet_that_starts_while_redis_is_down_learns_its_size_for_the_next_outage() {
     let mut redis = Redis::start();
     redis.kill();
-    let fleet = [(); 3].map(|()| {
-        builder("30/h", &RedisStore::lazy(redis.url()).unwrap()).store_timeout(PATIENT).build().unwrap()
-    });
+    let fleet = Fleet::start("30/h", &redis.url());
     let share = |limiter: &Limiter| gist(limiter.peek("key").cost(0).blocking());
-    assert_eq!(fleet.each_ref().map(share), [(None, 3, true); 3]);
+    assert_eq!(fleet.limiters.each_ref().map(share), [(None, 3, true); 3]);
     wait_until("each takes a third", || {
         redis.restart();
-        thread::sleep(Duration::from_secs(5));
+        fleet.pass(Duration::from_secs(6));
         redis.kill();
-        fleet.each_ref().map(share) == [(None, 10, true); 3]
+        fleet.limiters.each_ref().map(share) == [(None, 10, true); 3]
     });
 }
 
@@ -117,12 +155,7 @@ fn a_fleet_that_starts_while_redis_is_down_learns_its_size_for_the_next_outage()
 fn an_outage_gives_nothing_to_a_key_that_is_spent_and_is_charged_for_a_fresh_one() {
     let redis = Redis::start();
     let proxy = Proxy::to(&redis);
-    let start = || {
-        builder("600/month fixed", &RedisStore::lazy(proxy.url()).unwrap())
-            .store_timeout(PATIENT)
-            .build()
-            .unwrap()
-    };
+    let terms = "600/month fixed";
     let burst = |fleet: &[Limiter], key, requests| -> Vec<_> {
         let checks = fleet.iter().cycle().take(requests).map(|limiter| limiter.check(key));
         smol::block_on(join_all(checks)).into_iter().map(gist).collect()
@@ -130,17 +163,23 @@ fn an_outage_gives_nothing_to_a_key_that_is_spent_and_is_charged_for_a_fresh_one
     let admitted = |fleet: &[Limiter], key, requests| {
         burst(fleet, key, requests).iter().filter(|answer| answer.0.is_none()).count()
     };
-    let fleet = [(); 3].map(|()| start());
-    thread::sleep(Duration::from_secs(5));
-    assert_eq!((admitted(&fleet, "spent", 600), admitted(&fleet, "spent", 3)), (600, 0));
+    let time = Fleet::start(terms, &proxy.url());
+    let fleet = &time.limiters;
+    time.pass(Duration::from_secs(5));
+    assert_eq!((admitted(fleet, "spent", 600), admitted(fleet, "spent", 3)), (600, 0));
 
     proxy.swallow(true);
-    assert_eq!((admitted(&fleet, "spent", 900), admitted(&[start()], "spent", 900)), (0, 60));
-    assert_eq!(admitted(&fleet, "fresh", 300), 300);
+    let newcomer = Fleet::member(terms, &proxy.url(), &ManualClock::at(time.clocks[0].time()));
+    assert_eq!((admitted(fleet, "spent", 900), admitted(&[newcomer], "spent", 900)), (0, 60));
+    assert_eq!(admitted(fleet, "fresh", 300), 300);
 
     proxy.swallow(false);
-    thread::sleep(Duration::from_secs(6));
-    let after = burst(&fleet, "fresh", 900);
+    wait_until("all have charged their shares", || {
+        time.pass(Duration::from_millis(500));
+        let left = |limiter: &Limiter| gist(limiter.peek("fresh").blocking());
+        fleet.iter().all(|limiter| matches!(left(limiter), (None, ..=303, false)))
+    });
+    let after = burst(fleet, "fresh", 900);
     assert!(after.iter().all(|answer| !answer.2));
     // The first of each process may have been a probe whose reply was lost.
     let after = after.iter().filter(|answer| answer.0.is_none()).count();

@@ -86,6 +86,7 @@ fn boundaries_that_miss_the_time_of_redis_are_sent_anew_and_charged_once() {
     redis.freeze();
     let mut call = limiter.check("acme");
     assert!((&mut call).now_or_never().is_none());
+    // Redis's own clock has to pass the last boundary that the call has brought.
     std::thread::sleep(Duration::from_millis(3_100));
     redis.thaw();
     let allowed = call.blocking().unwrap();

@@ -137,11 +137,15 @@ async fn only_the_application_supplies_its_own_attributes() {
     assert_eq!(client.statuses(["/", "/"]).await, [200, 429]);
 }
 
+/// The layer supplies no `team`, so its requests fall under `all`.
+const BEFORE_RELOAD: &str =
+    "rule all { when not has team; limit 1/min }\nrule teams { when has team; per team; limit 1/min }";
+
 #[tokio::test]
 async fn a_reloaded_policy_gets_the_attributes_that_it_uses_even_from_waiters() {
     let clock = ManualClock::new();
-    let first = "rule all { limit 1/min }".parse().unwrap();
-    let limiter = PolicyLimiter::builder(first).clock(clock.clone()).build().unwrap();
+    let limiter =
+        PolicyLimiter::builder(BEFORE_RELOAD.parse().unwrap()).clock(clock.clone()).build().unwrap();
     let client = behind(Layer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
     let waiter = client.second_request(&clock, "/?team=red").await;
 
@@ -169,14 +173,15 @@ async fn a_reload_in_the_middle_of_a_request_lets_it_escape_neither_policy() {
 #[tokio::test]
 async fn a_waiter_keeps_its_deadline_through_a_reload() {
     let clock = ManualClock::new();
-    let first = "rule all { limit 1/min }".parse().unwrap();
-    let limiter = PolicyLimiter::builder(first).clock(clock.clone()).build().unwrap();
+    let limiter =
+        PolicyLimiter::builder(BEFORE_RELOAD.parse().unwrap()).clock(clock.clone()).build().unwrap();
     let client = behind(Layer::new(limiter.clone()).wait_at_most(Duration::from_secs(90))).await;
     let waiter = client.second_request(&clock, "/?team=red").await;
 
     clock.advance(Duration::from_secs(50));
+    // The key is spent before the reload, which wakes the waiter.
+    limiter.check(&Request::new().with("team", "red")).await.unwrap();
     limiter.reload("rule teams { per query.team; limit 1/min }".parse().unwrap()).unwrap();
-    limiter.check(&Request::new().with("query.team", "red")).await.unwrap();
     let ended = tokio::time::timeout(Duration::from_secs(60), waiter).await;
     assert_eq!(ended.expect("it waits on, past its deadline").unwrap().status, 429);
 }

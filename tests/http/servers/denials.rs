@@ -36,14 +36,16 @@ async fn a_denial_is_429_with_a_problem_and_a_wait_rounded_up() {
 #[tokio::test]
 async fn a_client_that_sleeps_for_retry_after_is_admitted() {
     let obey = async |limits: &str| {
-        let client = behind(Layer::new(Limiter::new(limits).unwrap())).await;
+        let clock = ManualClock::new();
+        let client = behind(Layer::new(Limiter::builder(limits).clock(clock.clone()).build().unwrap())).await;
         let denial = loop {
+            clock.advance(Duration::from_millis(70));
             let reply = client.get("/").await;
             if reply.status == 429 {
                 break reply;
             }
         };
-        tokio::time::sleep(Duration::from_secs(denial.header("retry-after").parse().unwrap())).await;
+        clock.advance(Duration::from_secs(denial.header("retry-after").parse().unwrap()));
         assert_eq!(client.get("/").await.status, 200, "{limits}");
     };
     let limits =
