@@ -3,6 +3,8 @@
 mod calendars;
 mod fleet;
 mod grants;
+#[path = "../stores/map.rs"]
+mod map;
 mod overrides;
 mod stores;
 mod thresholds;

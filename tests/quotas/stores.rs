@@ -1,13 +1,11 @@
 //! The stores that each test runs on.
 
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::executor::block_on;
 use throttlex::SqliteStore;
-use throttlex::cas::{Backend, BackendError, CasStore};
+use throttlex::cas::CasStore;
 use throttlex::redis::RedisStore;
 use throttlex::store::{Amendment, Charges, Few, Receipt, Ticket, Verdict};
 use throttlex::{
@@ -15,6 +13,8 @@ use throttlex::{
     async_trait, testkit,
 };
 use throttlex_test_support::{Cluster, Redis};
+
+use crate::map::Map;
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -68,35 +68,6 @@ impl Stage {
 
 fn on_redis(url: &str, clock: ManualClock) -> RedisStore {
     block_on(RedisStore::builder(url).clock(clock).connect()).unwrap()
-}
-
-#[derive(Default)]
-struct Map(Mutex<BTreeMap<String, Vec<u8>>>);
-
-#[async_trait]
-impl Backend for Map {
-    async fn load(&self, key: &str) -> Result<Option<Vec<u8>>, BackendError> {
-        Ok(self.0.lock().unwrap().get(key).cloned())
-    }
-
-    async fn swap(
-        &self,
-        key: &str,
-        old: Option<&[u8]>,
-        new: &[u8],
-        _: Duration,
-    ) -> Result<bool, BackendError> {
-        let mut values = self.0.lock().unwrap();
-        Ok((values.get(key).map(Vec::as_slice) == old)
-            .then(|| values.insert(key.into(), new.into()))
-            .is_some())
-    }
-
-    async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>, BackendError> {
-        let values = self.0.lock().unwrap();
-        let keys = values.range::<str, _>((Excluded(after.unwrap_or(prefix)), Unbounded)).map(|(key, _)| key);
-        Ok(keys.take_while(|key| key.starts_with(prefix)).take(100).cloned().collect())
-    }
 }
 
 /// A store that has only what a store must have.

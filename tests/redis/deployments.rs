@@ -79,11 +79,21 @@ fn wait_for_recovery(store: &RedisStore) {
     wait_until("every server answers", || (KEYS..2 * KEYS).all(|key| count(store, key).is_ok()));
 }
 
+/// Deployments differ only in where calls go, so a few cases of each property do for all but one.
+fn passes_the_kit(deployment: &mut Deployment) {
+    check(Kit::new().cases(4), deployment);
+}
+
+#[test]
+fn one_server_passes_the_whole_kit() {
+    check(Kit::new(), &Deployment::one_server());
+}
+
 /// Redis reclaims keys in real time, which `format.rs` tests.
-fn passes_the_kit(Deployment { url, servers, .. }: &mut Deployment) {
-    let url = &*url;
+fn check(kit: Kit, Deployment { url, servers, .. }: &Deployment) {
+    let url = url.as_str();
     let open = |clock| async move { RedisStore::builder(url).clock(clock).connect().await.unwrap() };
-    block_on(Kit::new().skip(Property::Reclaiming).check(open));
+    block_on(kit.skip(Property::Reclaiming).check(open));
     assert_every_key_expires(servers);
 }
 

@@ -1,45 +1,18 @@
 //! Limiters on the adapter.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use throttlex::cas::{Backend, BackendError, CasStore};
-use throttlex::{Limiter, ManualClock, Policy, PolicyLimiter, Reason, Request, async_trait};
+use throttlex::cas::CasStore;
+use throttlex::{Limiter, ManualClock, Policy, PolicyLimiter, Reason, Request};
+
+use crate::map::Map;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Works only inside a tokio runtime.
-#[derive(Default)]
-struct OnTokio {
-    values: Mutex<HashMap<String, Vec<u8>>>,
-    loses_every_swap: AtomicBool,
-}
-
-#[async_trait]
-impl Backend for OnTokio {
-    async fn load(&self, key: &str) -> Result<Option<Vec<u8>>, BackendError> {
-        tokio::spawn(async {}).await?;
-        Ok(self.values.lock().get(key).cloned())
-    }
-
-    async fn swap(
-        &self,
-        key: &str,
-        old: Option<&[u8]>,
-        new: &[u8],
-        _: Duration,
-    ) -> Result<bool, BackendError> {
-        let mut values = self.values.lock();
-        let wins = values.get(key).map(Vec::as_slice) == old && !self.loses_every_swap.load(Relaxed);
-        Ok(wins.then(|| values.insert(key.into(), new.into())).is_some())
-    }
-}
-
-fn store(runtime: tokio::runtime::Handle) -> (Arc<OnTokio>, CasStore) {
-    let backend = Arc::<OnTokio>::default();
+fn store(runtime: tokio::runtime::Handle) -> (Arc<Map>, CasStore) {
+    let backend = Arc::new(Map { needs_tokio: true, ..Map::default() });
     let store = CasStore::new(backend.clone()).clock(ManualClock::new());
     (backend, store.spawner(move |task| drop(runtime.spawn(task))))
 }

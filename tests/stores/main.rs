@@ -1,6 +1,7 @@
 //! Custom stores, as a user of `throttlex` writes and tests them.
 
 mod limiter;
+mod map;
 mod plugins;
 mod postgres;
 mod processes;

@@ -11,6 +11,7 @@ mod example;
 async fn the_example_passes_the_kit_and_lists_its_keys() {
     let postgres = Postgres::start();
     let url = postgres.url();
-    testkit::check(|clock| async { example::open(&url, clock).await.unwrap() }).await;
+    // The adapter gets the whole kit on other back ends. This is a test of two SQL statements.
+    testkit::Kit::new().cases(8).check(|clock| async { example::open(&url, clock).await.unwrap() }).await;
     crate::lists_its_keys(example::open(&url, SystemClock).await.unwrap()).await;
 }

@@ -1,51 +1,23 @@
 //! Settling a bucket on every store, against a model that replays history with the true costs.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use smol::block_on;
-use throttlex::cas::{Backend, BackendError, CasStore};
+use throttlex::cas::CasStore;
 use throttlex::redis::RedisStore;
-use throttlex::{Limiter, LimiterBuilder, ManualClock, MemoryStore, Permit, Store, async_trait};
+use throttlex::{Limiter, LimiterBuilder, ManualClock, MemoryStore, Permit, Store};
 use throttlex_test_support::Redis;
+
+use crate::map::Map;
 
 /// It drains one and a half each millisecond.
 const LIMIT: &str = "90k/min bucket";
-
-/// Answers after `delay` in real time.
-#[derive(Default)]
-struct Map {
-    values: Mutex<HashMap<String, Vec<u8>>>,
-    delay: Duration,
-}
-
-#[async_trait]
-impl Backend for Map {
-    async fn load(&self, key: &str) -> Result<Option<Vec<u8>>, BackendError> {
-        if !self.delay.is_zero() {
-            smol::Timer::after(self.delay).await;
-        }
-        Ok(self.values.lock().get(key).cloned())
-    }
-
-    async fn swap(
-        &self,
-        key: &str,
-        old: Option<&[u8]>,
-        new: &[u8],
-        _: Duration,
-    ) -> Result<bool, BackendError> {
-        let mut values = self.values.lock();
-        let wins = values.get(key).map(Vec::as_slice) == old;
-        Ok(wins.then(|| values.insert(key.into(), new.into())).is_some())
-    }
-}
 
 fn builder(limits: &str, store: impl Store) -> LimiterBuilder {
     Limiter::builder(limits).name("llm").store(store).store_timeout(Duration::from_secs(1 << 20))
