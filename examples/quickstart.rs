@@ -13,7 +13,7 @@ async fn fetch(page: u32) -> String {
     format!("page {page}")
 }
 
-/// Each user has a limit of their own, and hears at once when it is spent.
+/// Each user has a limit of their own, and gets an error at once when it is used up.
 #[throttle("2/min", key = user, reject)]
 async fn search(user: &str) -> Result<String, Denied> {
     Ok(format!("results for {user}"))

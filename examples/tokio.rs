@@ -19,9 +19,9 @@ async fn download(file: u32, start: Instant) {
 async fn main() {
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
     for file in 1..=9 {
-        let patience = Duration::from_millis(if file == 5 { 500 } else { 10_000 });
+        let longest = Duration::from_millis(if file == 5 { 500 } else { 10_000 });
         tasks.spawn(async move {
-            if timeout(patience, download(file, start)).await.is_err() {
+            if timeout(longest, download(file, start)).await.is_err() {
                 println!("{:.1} s  file {file} is cancelled", start.elapsed().as_secs_f64());
             }
         });

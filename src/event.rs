@@ -68,7 +68,7 @@ pub enum Event<'a> {
         count: u64,
     },
     /// A charge has taken a key to a threshold of its rule's `warn`. Only the process that made that charge
-    /// hears of it.
+    /// raises the event.
     Threshold {
         /// The rule.
         rule: &'static str,

@@ -8,7 +8,7 @@ use crate::decision::{Allowed, Denied};
 use crate::status::LimitStatus;
 
 #[derive(Serialize)]
-struct Answer<'a> {
+struct DecisionData<'a> {
     allowed: bool,
     rule: Option<&'a str>,
     reason: Option<Reason>,
@@ -32,7 +32,7 @@ struct Status<'a> {
 /// `limits`. `remaining` is null if nothing limits the request.
 impl Serialize for Allowed {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let answer = Answer {
+        let answer = DecisionData {
             allowed: true,
             rule: self.rule(),
             reason: None,
@@ -49,7 +49,7 @@ impl Serialize for Allowed {
 /// With the same fields as [`Allowed`].
 impl Serialize for Denied {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let answer = Answer {
+        let answer = DecisionData {
             allowed: false,
             rule: self.rule(),
             reason: Some(self.reason()),

@@ -32,7 +32,7 @@ const PURGE: &str =
 /// How long one try waits for another process's lock.
 const BUSY_TIMEOUT: Duration = Duration::from_millis(20);
 /// The least time that a call or `open` gets. A busy disk stalls for longer than a server is given to reply, and
-/// failing over then would admit requests that the file never hears of.
+/// failing over then would admit requests that the file never records.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Limits that survive a restart and are shared by the processes of one machine, with no server.

@@ -4,7 +4,7 @@ use futures::FutureExt;
 use futures::future::join_all;
 use throttlex::{BreakerSettings, Limiter, StoreError};
 
-use crate::probe::{Events, gist, user};
+use crate::probe::{Events, summary, user};
 use crate::sim::{Fate, Kind, Wire, World, ms};
 
 fn watched(world: &World, wire: &Wire) -> (Limiter, Events) {
@@ -61,7 +61,7 @@ fn one_probe_closes_it_and_others_do_not_wait_for_that() {
     assert!(world.check(&limiter, "b").2);
     world.pass(ms(1));
     let answers = world.run(join_all(["a", "b", "b"].map(|key| limiter.check(key))));
-    assert_eq!(answers.into_iter().map(|answer| gist(answer).2).collect::<Vec<_>>(), [false, true, true]);
+    assert_eq!(answers.into_iter().map(|answer| summary(answer).2).collect::<Vec<_>>(), [false, true, true]);
     assert_eq!(events.take(), ["default 0 HalfOpen", "default 0 Closed"]);
     assert_eq!(world.check(&limiter, "a"), (None, 998, false));
 }
@@ -100,7 +100,7 @@ fn one_dead_node_degrades_only_its_own_keys() {
         wire.weather(move |call| if call.node == dead { fate.clone() } else { Fate::after(ms(1)) });
         for _ in 0..30 {
             let answers = world.run(join_all(["k0", "k1", "k2"].map(|key| limiter.check(key))));
-            let degraded: Vec<_> = answers.into_iter().map(|answer| gist(answer).2).collect();
+            let degraded: Vec<_> = answers.into_iter().map(|answer| summary(answer).2).collect();
             assert_eq!(degraded, [0, 1, 2].map(|node| node == dead));
         }
         assert_eq!(events.take_changes(), [format!("default {dead} Open")]);
@@ -136,7 +136,7 @@ fn a_reload_keeps_its_state_unless_it_changes_its_settings() {
     let policy = |open| format!("rule a {{ limit 99/h }}\nstore default {{ breaker 50% of 2, open {open} }}");
     let wire = world.wire();
     let limiter = world.policy(&policy("1h"), &wire).on_event(events.hook()).build().unwrap();
-    let degraded = || gist(world.run(limiter.check(&user("a")))).2;
+    let degraded = || summary(world.run(limiter.check(&user("a")))).2;
     wire.set(Fate::refused());
     assert!(degraded() && degraded());
     wire.set(Fate::ANSWERED);
@@ -160,6 +160,6 @@ fn a_call_from_before_a_reload_does_not_count_against_the_new_breaker() {
     assert!((&mut early).now_or_never().is_none());
     limiter.reload(policy("2h").parse().unwrap()).unwrap();
     wire.set(Fate::ANSWERED);
-    assert!(gist(world.run(early)).2);
-    assert!(!gist(world.run(limiter.check(&request))).2);
+    assert!(summary(world.run(early)).2);
+    assert!(!summary(world.run(limiter.check(&request))).2);
 }

@@ -5,7 +5,7 @@ use futures::future::join;
 use throttlex::Reason::{Banned, Busy, Limited, StoreUnavailable};
 use throttlex::{PolicyLimiter, Request};
 
-use crate::probe::gist;
+use crate::probe::summary;
 use crate::sim::{Fate, Wire, World, ms};
 
 /// Users live on node 0 and organisations on node 1.
@@ -93,7 +93,7 @@ fn a_dead_node_decides_its_rule_by_its_mode_and_leaves_the_other_exact() {
         let world = World::new();
         let (limiter, wire) = on_cluster(&world, "limit 5/h", &format!("limit 2/h; on failure {mode}"));
         wire.weather(|call| if call.node == 1 { Fate::SWALLOWED } else { Fate::ANSWERED });
-        let [.., last] = [(); 3].map(|()| gist(world.run(limiter.check(&request("u0", "o1")))));
+        let [.., last] = [(); 3].map(|()| summary(world.run(limiter.check(&request("u0", "o1")))));
         assert_eq!((last.0, last.2), (reason, true), "{mode}");
         assert_eq!(left(&world, &limiter, &request("u0", "o1"))[0], user_left, "{mode}");
     }

@@ -3,7 +3,7 @@
 use throttlex::Reason::{Banned, Limited, Never, StoreUnavailable};
 use throttlex::{Limiter, Limits};
 
-use crate::probe::{gist, user};
+use crate::probe::{summary, user};
 use crate::sim::{Fate, Kind, Wire, World, ms};
 
 const LIMIT: &str = "10k/h";
@@ -41,7 +41,7 @@ fn a_denial_is_remembered_for_its_wait_up_to_the_term() {
 fn a_remembered_denial_does_not_stop_a_smaller_cost() {
     let world = World::new();
     let (limiter, wire) = world.process("10/h; lease 1s");
-    let costs = [7, 4, 5, 11, 3].map(|cost| gist(world.run(limiter.check("a").cost(cost))).0);
+    let costs = [7, 4, 5, 11, 3].map(|cost| summary(world.run(limiter.check("a").cost(cost))).0);
     assert_eq!(costs, [None, Some(Limited), Some(Limited), Some(Never), None]);
     assert_eq!(wire.calls(), 4);
 }
@@ -71,10 +71,10 @@ fn a_cost_that_no_slice_covers_goes_to_the_store() {
     let (limiter, wire) = busy(&world, "");
     let direct = wire.sent(Kind::Decision);
     for (cost, reason, calls) in [(0, None, 0), (30, None, 0), (5_000, None, 1), (5_000, Some(Limited), 2)] {
-        assert_eq!(gist(world.run(limiter.check("a").cost(cost))).0, reason);
+        assert_eq!(summary(world.run(limiter.check("a").cost(cost))).0, reason);
         assert_eq!(wire.sent(Kind::Decision) - direct, calls);
     }
-    assert_eq!(gist(world.run(limiter.check("a").cost(u64::MAX))).0, Some(Never));
+    assert_eq!(summary(world.run(limiter.check("a").cost(u64::MAX))).0, Some(Never));
     assert_eq!(world.check(&limiter, "a").0, None);
     assert_eq!(left_after_the_term(&world), 10_000 - 5_231);
 }
@@ -97,8 +97,8 @@ fn a_peek_spends_nothing_and_is_no_demand() {
     let world = World::new();
     let (limiter, wire) = busy(&world, "");
     let calls = wire.calls();
-    assert!((0..500).all(|_| gist(world.run(limiter.peek("a"))) == (None, 9_799, false)));
-    assert!((0..50).all(|_| gist(world.run(limiter.peek("b"))) == (None, 9_999, false)));
+    assert!((0..500).all(|_| summary(world.run(limiter.peek("a"))) == (None, 9_799, false)));
+    assert!((0..50).all(|_| summary(world.run(limiter.peek("b"))) == (None, 9_999, false)));
     assert_eq!((wire.calls() - calls, left_after_the_term(&world)), (50, 9_800));
 }
 
@@ -147,7 +147,7 @@ fn nothing_comes_back_after_a_reset() {
     let world = World::new();
     let [(here, _), (_elsewhere, _)] = [(); 2].map(|()| busy(&world, ""));
     world.run(here.reset("a")).unwrap();
-    assert_eq!(gist(world.run(here.check("a").cost(1_000))), (None, 9_000, false));
+    assert_eq!(summary(world.run(here.check("a").cost(1_000))), (None, 9_000, false));
     assert_eq!(left_after_the_term(&world), 9_000);
 }
 
@@ -197,7 +197,7 @@ fn a_reload_that_drops_the_lease_makes_the_rule_exact() {
     assert!((0..200).all(|_| world.run(limiter.check(&user("u"))).is_ok()));
     limiter.reload("rule all { limit 10k/h }".parse().unwrap()).unwrap();
     world.pass(ms(100));
-    assert_eq!((wire.balance(), gist(world.run(limiter.check(&user("u"))))), (200, (None, 9_799, false)));
+    assert_eq!((wire.balance(), summary(world.run(limiter.check(&user("u"))))), (200, (None, 9_799, false)));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use throttlex::Reason::{Banned, Limited, Never, StoreUnavailable};
 use throttlex::{OnFailure, StoreError};
 
-use crate::probe::{Events, gist, user};
+use crate::probe::{Events, summary, user};
 use crate::sim::{Fate, Kind, World, ms};
 
 /// More than it takes to open the breaker, so that answers from before and after it are seen.
@@ -54,7 +54,7 @@ fn allow_admits_and_deny_refuses() {
             assert_eq!(world.check(&allowing, "a"), (None, 2, true));
             let denied = world.run(denying.check("b")).unwrap_err();
             assert_eq!((denied.retry_after(), denied.limits()[0].exceeded()), (None, false));
-            assert_eq!(gist(Err(denied)), (Some(StoreUnavailable), 0, true));
+            assert_eq!(summary(Err(denied)), (Some(StoreUnavailable), 0, true));
             assert_eq!(world.run(allowing.check("a").cost(3)).unwrap_err().reason(), Never);
             assert_eq!(world.run(denying.check("b").cost(3)).unwrap_err().reason(), Never);
         }
@@ -67,7 +67,7 @@ fn a_cost_that_fits_the_limit_but_not_the_share_is_store_unavailable() {
     let (limiter, wire) = world.process("10/h; nodes 5");
     wire.set(Fate::refused());
     for _ in 0..MANY {
-        assert_eq!(gist(world.run(limiter.check("a").cost(3))), (Some(StoreUnavailable), 2, true));
+        assert_eq!(summary(world.run(limiter.check("a").cost(3))), (Some(StoreUnavailable), 2, true));
         assert_eq!(world.run(limiter.check("a").cost(11)).unwrap_err().reason(), Never);
     }
 }
@@ -80,7 +80,7 @@ fn a_waiter_waits_out_an_outage() {
         let ends = world.now() + 5_000_000;
         wire.weather(move |call| if call.at < ends { Fate::refused() } else { Fate::ANSWERED });
         let (answer, took) = world.time(limiter.check("a").cost(3).wait());
-        assert_eq!(gist(answer), (None, 7, false));
+        assert_eq!(summary(answer), (None, 7, false));
         assert!((ms(5_000)..=ms(6_250)).contains(&took), "{took:?}");
     }
 }
@@ -178,7 +178,7 @@ fn a_peek_in_an_outage_uses_none_of_the_share() {
     let (limiter, wire) = world.process("4/h; nodes 2");
     wire.set(Fate::refused());
     for _ in 0..MANY {
-        assert_eq!(gist(world.run(limiter.peek("a"))), (None, 1, true));
+        assert_eq!(summary(world.run(limiter.peek("a"))), (None, 1, true));
     }
 }
 
@@ -193,7 +193,7 @@ fn a_rule_overrides_its_store_block_which_overrides_the_builder() {
     let (main, side) = (world.wire(), world.wire());
     let builder = world.policy(policy, &main).named_store("side", side.clone()).on_event(events.hook());
     let limiter = builder.on_failure(OnFailure::Deny).nodes(8).build().unwrap();
-    let check = |name| gist(world.run(limiter.check(&user(name))));
+    let check = |name| summary(world.run(limiter.check(&user(name))));
     side.set(Fate::refused());
     assert_eq!(
         [check("own"), check("block"), check("builder")],
@@ -235,6 +235,6 @@ fn a_reload_in_an_outage_keeps_what_was_used_of_the_share() {
         ("nodes 1", (None, 17, true)),
     ] {
         limiter.reload(policy(terms).parse().unwrap()).unwrap();
-        assert_eq!(gist(world.run(limiter.check(&user("a")))), answer, "{terms}");
+        assert_eq!(summary(world.run(limiter.check(&user("a")))), answer, "{terms}");
     }
 }

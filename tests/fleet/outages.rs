@@ -4,7 +4,7 @@ use futures::future::join_all;
 use throttlex::Reason::{Banned, Limited, StoreUnavailable};
 use throttlex::{Limit, Limiter, Period, StoreError};
 
-use crate::probe::{Events, gist};
+use crate::probe::{Events, summary};
 use crate::sim::{Fate, Kind, Wire, World, ms};
 
 const MONTHLY: &str = "600/month fixed";
@@ -198,7 +198,7 @@ fn many_keys_are_charged_at_a_bounded_pace_and_a_request_sends_its_own_debt_firs
     assert!((64..=11 * 64).contains(&wire.added()), "{}", wire.added());
     world.pass(ms(450));
     assert!(wire.added() < 5_000);
-    assert!((0..5_000).all(|key| gist(world.run(limiter.check(key))) == (None, 7, false)));
+    assert!((0..5_000).all(|key| summary(world.run(limiter.check(key))) == (None, 7, false)));
     world.pass(ms(5_000));
     assert_eq!(wire.added(), 5_000);
 }
@@ -242,7 +242,7 @@ fn the_breaker_closes_with_no_traffic() {
         world.pass(ms(2_000));
         assert_eq!(events.take_changes().last().unwrap(), "default 0 Closed", "{terms}");
         assert!(
-            world.run(join_all((0..900).map(|_| limiter.check("a")))).into_iter().all(|one| !gist(one).2)
+            world.run(join_all((0..900).map(|_| limiter.check("a")))).into_iter().all(|one| !summary(one).2)
         );
     }
 }

@@ -34,7 +34,7 @@ impl Events {
 }
 
 /// The reason if it is a denial, `remaining` and `degraded`.
-pub fn gist(answer: Result<Allowed, Denied>) -> (Option<Reason>, u64, bool) {
+pub fn summary(answer: Result<Allowed, Denied>) -> (Option<Reason>, u64, bool) {
     match answer {
         Ok(allowed) => (None, allowed.remaining(), allowed.degraded()),
         Err(denied) => (Some(denied.reason()), denied.remaining(), denied.degraded()),
@@ -48,7 +48,7 @@ pub fn user(name: &str) -> Request<'_> {
 impl World {
     #[track_caller]
     pub fn check(&self, limiter: &Limiter, key: &str) -> (Option<Reason>, u64, bool) {
-        gist(self.run(limiter.check(key)))
+        summary(self.run(limiter.check(key)))
     }
 
     /// How many of `requests` in a row are admitted.

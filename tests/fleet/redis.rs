@@ -14,10 +14,10 @@ use throttlex::{Limiter, LimiterBuilder, ManualClock};
 use throttlex_test_support::{Cluster, Proxy, Redis, Sentinel, wait_until};
 use tokio::task::JoinSet;
 
-use crate::probe::{Events, gist};
+use crate::probe::{Events, summary};
 
 /// For tests in which a server that is starved of CPU must not pass for a dead one.
-const PATIENT: Duration = Duration::from_secs(1);
+const LONG_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The longest that the default timeout can grow. A check that waited for an outage to end would take longer.
 const LONGEST_CHECK: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ impl Fleet {
 
     fn member(terms: &str, url: &str, clock: &ManualClock) -> Limiter {
         let store = RedisStore::builder(url).clock(clock.clone()).lazy().unwrap();
-        builder(terms, &store).clock(clock.clone()).store_timeout(PATIENT).build().unwrap()
+        builder(terms, &store).clock(clock.clone()).store_timeout(LONG_TIMEOUT).build().unwrap()
     }
 
     /// Moves from each timer to the next, and waits in between for the calls that they make.
@@ -58,7 +58,7 @@ fn builder(terms: &str, store: &RedisStore) -> LimiterBuilder {
 }
 
 fn degraded(limiter: &Limiter, key: impl throttlex::Key) -> bool {
-    gist(limiter.check(key).blocking()).2
+    summary(limiter.check(key).blocking()).2
 }
 
 /// Puts limiters of every mode under load, and has `fail` called with `true` and later with `false`.
@@ -85,7 +85,7 @@ fn outage(url: &str, mut fail: impl FnMut(bool)) {
         wait_until("the four share one limit", || {
             let key = fresh.next().unwrap();
             let turns = limiters.iter().cycle().take(24);
-            let answers: Vec<_> = turns.map(|limiter| gist(limiter.check(key).blocking())).collect();
+            let answers: Vec<_> = turns.map(|limiter| summary(limiter.check(key).blocking())).collect();
             let shared = answers.iter().all(|answer| !answer.2);
             assert!(!shared || answers.iter().filter(|answer| answer.0.is_none()).count() == 20);
             shared
@@ -98,7 +98,7 @@ fn outage(url: &str, mut fail: impl FnMut(bool)) {
     let expected = [(5, Limited), (5, Limited), (30, Limited), (0, StoreUnavailable)];
     for (limiter, (admitted, reason)) in limiters.iter().zip(expected) {
         for request in 0..30 {
-            let (denial, _, degraded) = gist(limiter.check("key").blocking());
+            let (denial, _, degraded) = summary(limiter.check("key").blocking());
             assert_eq!((denial, degraded), ((request >= admitted).then_some(reason), true));
         }
     }
@@ -141,7 +141,7 @@ fn a_fleet_that_starts_while_redis_is_down_learns_its_size_for_the_next_outage()
     let mut redis = Redis::start();
     redis.kill();
     let fleet = Fleet::start("30/h", &redis.url());
-    let share = |limiter: &Limiter| gist(limiter.peek("key").cost(0).blocking());
+    let share = |limiter: &Limiter| summary(limiter.peek("key").cost(0).blocking());
     assert_eq!(fleet.limiters.each_ref().map(share), [(None, 3, true); 3]);
     wait_until("each takes a third", || {
         redis.restart();
@@ -158,7 +158,7 @@ fn an_outage_gives_nothing_to_a_key_that_is_spent_and_is_charged_for_a_fresh_one
     let terms = "600/month fixed";
     let burst = |fleet: &[Limiter], key, requests| -> Vec<_> {
         let checks = fleet.iter().cycle().take(requests).map(|limiter| limiter.check(key));
-        smol::block_on(join_all(checks)).into_iter().map(gist).collect()
+        smol::block_on(join_all(checks)).into_iter().map(summary).collect()
     };
     let admitted = |fleet: &[Limiter], key, requests| {
         burst(fleet, key, requests).iter().filter(|answer| answer.0.is_none()).count()
@@ -176,7 +176,7 @@ fn an_outage_gives_nothing_to_a_key_that_is_spent_and_is_charged_for_a_fresh_one
     proxy.swallow(false);
     wait_until("all have charged their shares", || {
         time.pass(Duration::from_millis(500));
-        let left = |limiter: &Limiter| gist(limiter.peek("fresh").blocking());
+        let left = |limiter: &Limiter| summary(limiter.peek("fresh").blocking());
         fleet.iter().all(|limiter| matches!(left(limiter), (None, ..=303, false)))
     });
     let after = burst(fleet, "fresh", 900);
@@ -197,7 +197,7 @@ fn the_limit_is_exact_on_a_distant_redis_with_the_default_settings() {
         let mut answers = Vec::new();
         for _ in 0..5 {
             let checks = fleet.iter().cycle().take(30).map(|limiter| limiter.check(round_trip));
-            answers.extend(smol::block_on(join_all(checks)).into_iter().map(gist));
+            answers.extend(smol::block_on(join_all(checks)).into_iter().map(summary));
         }
         let count = |reason| answers.iter().filter(|answer| (answer.0, answer.2) == (reason, false)).count();
         assert_eq!((count(None), count(Some(Limited))), (100, 50), "{round_trip} ms");
@@ -220,10 +220,10 @@ fn a_redis_that_turns_the_process_away_is_no_outage() {
     ] {
         let (store, events) = (RedisStore::lazy(&url).unwrap(), Events::default());
         let limiter =
-            builder("100/h", &store).store_timeout(5 * PATIENT).on_event(events.hook()).build().unwrap();
+            builder("100/h", &store).store_timeout(5 * LONG_TIMEOUT).on_event(events.hook()).build().unwrap();
         for _ in 0..20 {
             assert_eq!(
-                gist(limiter.check("hunter2").blocking()),
+                summary(limiter.check("hunter2").blocking()),
                 (Some(StoreUnavailable), 0, true),
                 "{url}: {:?}",
                 events.take()
@@ -237,11 +237,12 @@ fn a_redis_that_turns_the_process_away_is_no_outage() {
 fn a_slot_that_an_empty_restart_has_lost_is_taken_again() {
     let mut redis = Redis::start();
     let store = RedisStore::lazy(redis.url()).unwrap();
-    let limiter = builder("1 concurrent; on failure deny", &store).store_timeout(PATIENT).build().unwrap();
+    let limiter =
+        builder("1 concurrent; on failure deny", &store).store_timeout(LONG_TIMEOUT).build().unwrap();
     let _permit = limiter.acquire("key").wait().blocking().unwrap();
     redis.kill();
     redis.restart();
-    wait_until("the slot is held", || gist(limiter.peek("key").blocking()).0 == Some(Busy));
+    wait_until("the slot is held", || summary(limiter.peek("key").blocking()).0 == Some(Busy));
 }
 
 #[test]
@@ -250,7 +251,8 @@ fn slots_that_were_freed_while_redis_was_out_of_reach_do_not_wait_to_expire() {
     let proxy = Proxy::to(&redis);
     // The store's clock stands still, so the slot cannot expire.
     let store = RedisStore::builder(proxy.url()).clock(ManualClock::new()).lazy().unwrap();
-    let limiter = builder("1 concurrent; on failure deny", &store).store_timeout(PATIENT).build().unwrap();
+    let limiter =
+        builder("1 concurrent; on failure deny", &store).store_timeout(LONG_TIMEOUT).build().unwrap();
     let permit = limiter.acquire("key").wait().blocking().unwrap();
     proxy.swallow(true);
     drop(permit);
@@ -263,7 +265,7 @@ fn slots_that_were_freed_while_redis_was_out_of_reach_do_not_wait_to_expire() {
 fn the_breaker_that_a_dead_primary_opened_is_closed_by_its_successor() {
     let (mut servers, events) = (Sentinel::start(), Events::default());
     let store = smol::block_on(RedisStore::connect(servers.url())).unwrap();
-    let limiter = builder("1M/h; nodes 2", &store).store_timeout(5 * PATIENT).on_event(events.hook());
+    let limiter = builder("1M/h; nodes 2", &store).store_timeout(5 * LONG_TIMEOUT).on_event(events.hook());
     let limiter = limiter.build().unwrap();
     servers.primary.kill();
     assert!((0..10).all(|_| degraded(&limiter, "key")));
@@ -279,7 +281,7 @@ fn the_breaker_that_a_dead_primary_opened_is_closed_by_its_successor() {
 fn one_dead_node_of_a_cluster_degrades_only_its_own_keys() {
     let (mut cluster, events) = (Cluster::start(), Events::default());
     let store = smol::block_on(RedisStore::connect(cluster.url())).unwrap();
-    let limiter = builder("1M/h; nodes 2", &store).store_timeout(5 * PATIENT).on_event(events.hook());
+    let limiter = builder("1M/h; nodes 2", &store).store_timeout(5 * LONG_TIMEOUT).on_event(events.hook());
     let limiter = limiter.build().unwrap();
     let degraded_keys = || (0..90).filter(|key| degraded(&limiter, *key)).collect::<Vec<u8>>();
     assert!(degraded_keys().is_empty());
@@ -299,9 +301,10 @@ fn one_dead_node_of_a_cluster_degrades_only_its_own_keys() {
 async fn two_hundred_thousand_checks_at_once_are_a_backlog_and_no_outage() {
     let (redis, events) = (Redis::start(), Events::default());
     let store = RedisStore::connect(redis.url()).await.unwrap();
-    let limiter = builder("1000/h; on failure allow", &store).store_timeout(PATIENT).on_event(events.hook());
+    let limiter =
+        builder("1000/h; on failure allow", &store).store_timeout(LONG_TIMEOUT).on_event(events.hook());
     let limiter = limiter.build().unwrap();
-    let check = |limiter: Limiter| async move { gist(limiter.check("key").await) };
+    let check = |limiter: Limiter| async move { summary(limiter.check("key").await) };
     let checks: JoinSet<_> = (0..200_000).map(|_| check(limiter.clone())).collect();
     let answers = checks.join_all().await;
     let count = |reason| answers.iter().filter(|answer| (answer.0, answer.2) == (reason, false)).count();

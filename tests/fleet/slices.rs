@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use throttlex::Reason::Limited;
 
-use crate::probe::gist;
+use crate::probe::summary;
 use crate::sim::{Fate, Kind, Skew, World, ms};
 
 #[test]
@@ -173,7 +173,7 @@ fn a_quiet_key_gets_the_same_answers_with_no_more_calls() {
                 let mut answers = Vec::new();
                 for turn in 0..100 {
                     for (limiter, _) in fleet.iter().flat_map(|process| vec![process; at_once]) {
-                        answers.push(gist(world.run(limiter.check("a").cost(1 + turn % 2))));
+                        answers.push(summary(world.run(limiter.check("a").cost(1 + turn % 2))));
                     }
                     world.pass(ms(gap));
                 }

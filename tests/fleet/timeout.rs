@@ -5,7 +5,7 @@ use throttlex::Reason::{Limited, QueueFull, StoreUnavailable};
 use throttlex::store::{Amendment, Charges, Few, Receipt, Verdict};
 use throttlex::{Store, StoreError, async_trait};
 
-use crate::probe::{Events, gist, user};
+use crate::probe::{Events, summary, user};
 use crate::sim::{Fate, Kind, Wire, World, ms};
 
 /// Makes the store answer one call in each 10 ms.
@@ -78,7 +78,7 @@ fn a_lost_call_is_not_kept_waiting_by_the_heartbeat_s_replies() {
     let (limiter, wire) = world.process("100/h");
     wire.weather(|call| if call.kind == Kind::Heartbeat { Fate::ANSWERED } else { Fate::SWALLOWED });
     let (answer, took) = world.time(limiter.check("a"));
-    assert_eq!((gist(answer), took), ((None, 9, true), ms(1_000)));
+    assert_eq!((summary(answer), took), ((None, 9, true), ms(1_000)));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_backlog_is_waited_for_and_is_no_way_round_the_limit() {
     let limiter = world.builder("100/h; on failure allow", &wire).on_event(events.hook()).build().unwrap();
     congest(&wire);
     let (answers, took) = world.time(join_all((0..400).map(|_| limiter.check("a"))));
-    let count = |reason| answers.iter().filter(|answer| gist((*answer).clone()).0 == reason).count();
+    let count = |reason| answers.iter().filter(|answer| summary((*answer).clone()).0 == reason).count();
     assert_eq!((count(None), count(Some(Limited)), took), (100, 300, ms(4_000)));
     assert_eq!(events.take(), [""; 0]);
 }
@@ -101,7 +101,7 @@ fn a_backlog_of_fifty_timeouts_overflows() {
     let limiter = limiter.on_event(events.hook()).build().unwrap();
     congest(&wire);
     let answers: Vec<_> =
-        world.run(join_all((0..600).map(|_| limiter.check("a")))).into_iter().map(gist).collect();
+        world.run(join_all((0..600).map(|_| limiter.check("a")))).into_iter().map(summary).collect();
     assert_eq!(answers.iter().filter(|answer| answer.0.is_none()).count(), 100);
     assert!(answers[520..].iter().all(|answer| *answer == (Some(QueueFull), 0, false)));
     assert_eq!(events.take_changes(), [""; 0]);
@@ -115,7 +115,7 @@ fn a_backlog_fails_one_timeout_after_the_last_reply() {
     let mut replies = [80, 160, 240].into_iter();
     wire.weather(move |_| replies.next().map_or(Fate::SWALLOWED, |after| Fate::after(ms(after))));
     let (answers, took) = world.time(join_all((0..5).map(|_| limiter.check("a"))));
-    let degraded: Vec<_> = answers.into_iter().map(|answer| gist(answer).2).collect();
+    let degraded: Vec<_> = answers.into_iter().map(|answer| summary(answer).2).collect();
     assert_eq!((degraded, took), (vec![false, false, false, true, true], ms(340)));
 }
 
@@ -140,7 +140,7 @@ fn a_request_waits_once_for_a_silent_store() {
     let limiter = world.policy(policy, &wire).nodes(1).store_timeout(ms(100)).build().unwrap();
     wire.set(Fate::SWALLOWED);
     let (answer, took) = world.time(limiter.check(&user("a")));
-    assert_eq!((gist(answer), took), ((None, 8, true), ms(100)));
+    assert_eq!((summary(answer), took), ((None, 8, true), ms(100)));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use tower::{Layer, ServiceExt};
 use crate::harness::{Client, eventually, limiter, serve};
 
 type Headers<'a> = &'a [(&'a str, &'a str)];
-type Answer = Result<Response<ResponseBody<Incoming>>, Box<dyn Error + Send + Sync>>;
+type CallResult = Result<Response<ResponseBody<Incoming>>, Box<dyn Error + Send + Sync>>;
 
 /// Answers with the status and headers that the request names.
 async fn upstream() -> Client {
@@ -30,7 +30,11 @@ async fn upstream() -> Client {
     serve(Router::new().fallback(echo)).await
 }
 
-fn send(layer: &ClientLayer, to: Client, headers: &[(&str, &str)]) -> impl Future<Output = Answer> + use<> {
+fn send(
+    layer: &ClientLayer,
+    to: Client,
+    headers: &[(&str, &str)],
+) -> impl Future<Output = CallResult> + use<> {
     send_as(layer, to, headers, Outgoing::new())
 }
 
@@ -39,14 +43,14 @@ fn send_as(
     to: Client,
     headers: &[(&str, &str)],
     outgoing: Outgoing,
-) -> impl Future<Output = Answer> + use<> {
+) -> impl Future<Output = CallResult> + use<> {
     let request = Request::get(format!("http://{}/", to.server)).extension(outgoing);
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
     layer.layer(client).oneshot(request.body(String::new()).unwrap())
 }
 
-fn denial(answer: Answer) -> Option<Denied> {
+fn denial(answer: CallResult) -> Option<Denied> {
     answer.err().map(|error| *error.downcast().unwrap())
 }
 

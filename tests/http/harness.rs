@@ -33,7 +33,7 @@ pub struct Reply {
 }
 
 /// A handler that any framework can serve.
-pub type Handler = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<Answer, Denied>> + Send + Sync>;
+pub type Handler = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<HandlerResponse, Denied>> + Send + Sync>;
 
 /// What a [`Handler`] is asked.
 pub struct Call {
@@ -42,7 +42,7 @@ pub struct Call {
     pub admission: Option<Admission>,
 }
 
-pub enum Answer {
+pub enum HandlerResponse {
     Text(u16, String),
     Stream(BoxStream<'static, io::Result<&'static str>>),
 }
@@ -73,7 +73,7 @@ pub async fn serve(app: Router) -> Client {
 
 pub fn handler<F>(answer: impl Fn(Call) -> F + Send + Sync + 'static) -> Handler
 where
-    F: Future<Output = Result<Answer, Denied>> + Send + 'static,
+    F: Future<Output = Result<HandlerResponse, Denied>> + Send + 'static,
 {
     Arc::new(move |call| Box::pin(answer(call)))
 }
@@ -86,12 +86,12 @@ pub async fn listen() -> (TcpListener, Client) {
 
 /// Waits in real time for what another task or thread brings about.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let patience = async {
+    let polling = async {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), patience).await.unwrap_or_else(|_| panic!("never: {what}"));
+    tokio::time::timeout(Duration::from_secs(60), polling).await.unwrap_or_else(|_| panic!("never: {what}"));
 }
 
 impl Client {
@@ -166,7 +166,7 @@ impl Call {
     }
 }
 
-impl Answer {
+impl HandlerResponse {
     pub fn text(status: u16, text: impl ToString) -> Self {
         Self::Text(status, text.to_string())
     }

@@ -14,7 +14,7 @@ use throttlex::http::Admission;
 use throttlex::http::actix::RateLimit;
 use throttlex::{Denied, throttle};
 
-use crate::harness::{Answer, Call, Client, Handler, Plan, limiter, listen, policy};
+use crate::harness::{Call, Client, Handler, HandlerResponse, Plan, limiter, listen, policy};
 
 type Layer<L> = RateLimit<L>;
 
@@ -34,8 +34,10 @@ async fn start<L: 'static>(inner: Layer<L>, outer: Option<Layer<L>>, handler: Ha
             handler(Call { path: request.path().into(), query: request.query_string().into(), admission });
         async move {
             Ok::<_, Denied>(match answer.await? {
-                Answer::Text(status, text) => HttpResponse::build(status.try_into().unwrap()).body(text),
-                Answer::Stream(chunks) => HttpResponse::Ok().streaming(chunks.map_ok(Bytes::from)),
+                HandlerResponse::Text(status, text) => {
+                    HttpResponse::build(status.try_into().unwrap()).body(text)
+                }
+                HandlerResponse::Stream(chunks) => HttpResponse::Ok().streaming(chunks.map_ok(Bytes::from)),
             })
         }
     };

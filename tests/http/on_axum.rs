@@ -16,7 +16,7 @@ use throttlex::http::{Admission, RateLimitLayer};
 use throttlex::{Denied, throttle};
 use tower::{Layer as _, ServiceExt, service_fn};
 
-use crate::harness::{Answer, Call, Client, Handler, Plan, limiter, listen, policy, serve};
+use crate::harness::{Call, Client, Handler, HandlerResponse, Plan, limiter, listen, policy, serve};
 
 type Layer<L> = RateLimitLayer<L>;
 
@@ -30,8 +30,10 @@ async fn start<L: 'static>(inner: Layer<L>, outer: Option<Layer<L>>, handler: Ha
             })
             .await?
             {
-                Answer::Text(status, text) => (StatusCode::from_u16(status).unwrap(), text).into_response(),
-                Answer::Stream(chunks) => Body::from_stream(chunks).into_response(),
+                HandlerResponse::Text(status, text) => {
+                    (StatusCode::from_u16(status).unwrap(), text).into_response()
+                }
+                HandlerResponse::Stream(chunks) => Body::from_stream(chunks).into_response(),
             },
         )
     };

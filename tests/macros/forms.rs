@@ -119,13 +119,13 @@ async fn a_timeout_waits_and_then_fails(stage: Stage) {
         Ok(())
     }
 
-    #[throttle("1/s", timeout = patience)]
-    async fn computed(patience: Duration) -> Result<(), AppError> {
+    #[throttle("1/s", timeout = longest)]
+    async fn computed(longest: Duration) -> Result<(), AppError> {
         Ok(())
     }
 
     let calls = [(); 3].map(|()| stage.start(written()));
-    let others = [0, 999, 1000].map(|patience| stage.start(computed(ms(patience))));
+    let others = [0, 999, 1000].map(|longest| stage.start(computed(ms(longest))));
     stage.pass(secs(5)).await;
     let limited = Some(Reason::Limited);
     assert_eq!(reason(calls[1].gave_at(secs(1))), None);

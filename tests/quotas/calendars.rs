@@ -45,14 +45,14 @@ fn windows_end_when_the_calendar_on_the_wall_says() {
         (r#"year fixed from "2024-02-29T00:00:00Z""#, &["2026-03-01T00:00Z", "2027-02-28T00:00Z", "2028-02-29T00:00Z"]),
         ("year fixed", &["2027-07-01T00:00Z", "2028-01-01T00:00Z", "2029-01-01T00:00Z"]),
     ];
-    on_every_store(|stage| {
+    on_every_store(|fixture| {
         for (window, times) in cases {
-            let limiter = stage.limiter(format!("1/{window}"));
+            let limiter = fixture.limiter(format!("1/{window}"));
             for [start, end] in times.windows(2).map(|pair| [time(pair[0]), time(pair[1])]) {
-                stage.clock.set(start);
+                fixture.clock.set(start);
                 let reset = limiter.check(()).blocking().unwrap().reset_after();
                 assert_eq!(start + reset, end, "{window} in {times:?}");
-                stage.clock.set(end - TICK);
+                fixture.clock.set(end - TICK);
                 assert_eq!(limiter.check(()).blocking().unwrap_err().retry_after(), Some(TICK));
             }
         }
@@ -92,7 +92,7 @@ fn random_zones_and_anchors_agree_with_a_model() {
     ];
     let periods =
         [("day", 1.day()), ("3d", 3.days()), ("week", 7.days()), ("month", 1.month()), ("year", 1.year())];
-    on_every_store(|stage| {
+    on_every_store(|fixture| {
         let mut dice = StdRng::seed_from_u64(16);
         for _ in 0..250 {
             let (name, (written, period)) =
@@ -114,7 +114,7 @@ fn random_zones_and_anchors_agree_with_a_model() {
 
             let limit =
                 format!("3/{written} fixed in tz{}", if anchor.is_some() { " from signup" } else { "" });
-            let (limiter, mut request) = (stage.limiter(&limit), Request::new().with("tz", name));
+            let (limiter, mut request) = (fixture.limiter(&limit), Request::new().with("tz", name));
             match dice.random() {
                 true => request.set("signup", anchor.map(|anchor| anchor.as_second())),
                 false => request.set("signup", anchor.map(|anchor| anchor.to_string())),
@@ -125,7 +125,7 @@ fn random_zones_and_anchors_agree_with_a_model() {
                 if now >= ends {
                     (ends, used) = (next_start(first, period, &zone, now), 0);
                 }
-                stage.clock.set(now.into());
+                fixture.clock.set(now.into());
                 let left = now.duration_until(ends).unsigned_abs();
                 let answer = limiter.check(()).attributes(&request).blocking();
                 let answer =
@@ -143,41 +143,41 @@ fn random_zones_and_anchors_agree_with_a_model() {
 
 #[test]
 fn a_new_zone_or_anchor_frees_nothing() {
-    on_every_store(|stage| {
-        let limiter = stage.limiter("1/day fixed in tz");
+    on_every_store(|fixture| {
+        let limiter = fixture.limiter("1/day fixed in tz");
         let check = |zone| limiter.check(()).attributes(&Request::new().with("tz", zone)).blocking();
         assert_eq!(check("America/New_York").unwrap().reset_after(), 16 * HOUR);
-        stage.clock.advance(4 * HOUR);
+        fixture.clock.advance(4 * HOUR);
         assert_eq!(check("Asia/Tokyo").unwrap_err().retry_after(), Some(12 * HOUR));
         limiter.set_limits("1/day fixed").unwrap();
         assert_eq!(check("Asia/Tokyo").unwrap_err().retry_after(), Some(12 * HOUR));
-        stage.clock.advance(12 * HOUR);
+        fixture.clock.advance(12 * HOUR);
         assert_eq!(check("Asia/Tokyo").unwrap().reset_after(), 20 * HOUR);
         limiter.set_limits(r#"1/day fixed from "2026-01-01T05:00:00Z""#).unwrap();
-        stage.clock.advance(2 * HOUR);
+        fixture.clock.advance(2 * HOUR);
         assert_eq!(check("Asia/Tokyo").unwrap_err().retry_after(), Some(18 * HOUR));
     });
 }
 
 #[test]
 fn a_window_keeps_its_end_through_refunds_and_a_clock_that_steps_back() {
-    on_every_store(|stage| {
-        let limiter = stage.limiter(r#"10/day fixed in "Asia/Tokyo""#);
+    on_every_store(|fixture| {
+        let limiter = fixture.limiter(r#"10/day fixed in "Asia/Tokyo""#);
         block_on(limiter.acquire(()).cost(10).blocking().unwrap().settle(4));
         let check =
             || limiter.check(()).cost(3).blocking().map(|it| it.remaining()).map_err(|it| it.retry_after());
         assert_eq!([check(), check()], [Ok(3), Ok(0)]);
-        stage.clock.set(time("2026-03-09T14:00:00Z"));
+        fixture.clock.set(time("2026-03-09T14:00:00Z"));
         assert_eq!(check(), Err(Some(25 * HOUR)));
-        stage.clock.set(time("2020-01-01T00:00:00Z"));
+        fixture.clock.set(time("2020-01-01T00:00:00Z"));
         assert_eq!(check(), Err(Some(25 * HOUR)));
     });
 }
 
 #[test]
 fn a_bad_zone_or_anchor_is_invalid_and_charges_nothing() {
-    on_every_store(|stage| {
-        let limiter = stage.policy("rule plan { limit 5/min, 9/month fixed in tz from signup; ban 1h }");
+    on_every_store(|fixture| {
+        let limiter = fixture.policy("rule plan { limit 5/min, 9/month fixed in tz from signup; ban 1h }");
         let good = || Request::new().with("tz", "asia/tokyo").with("signup", "2026-01-31 09:30:00.5+01:00");
         let zones = [None, Some("Mars/Olympus"), Some("../UTC"), Some("+8"), Some("")];
         let anchors =

@@ -14,14 +14,14 @@ use throttlex::redis::RedisStore;
 use throttlex::{Event, Limiter, LimiterBuilder, Request};
 use throttlex_test_support::Redis;
 
-use crate::stores::PATIENCE;
+use crate::stores::LONG_TIMEOUT;
 
 /// Makes the test play one of its own processes.
 const URL: &str = "THROTTLEX_QUOTAS_URL";
 
 fn builder(limits: &str, url: &str) -> LimiterBuilder {
     let store = block_on(RedisStore::connect(url)).unwrap();
-    Limiter::builder(limits).name("quotas").store(store).store_timeout(PATIENCE).nodes(1)
+    Limiter::builder(limits).name("quotas").store(store).store_timeout(LONG_TIMEOUT).nodes(1)
 }
 
 #[test]

@@ -13,13 +13,13 @@ use crate::stores::on_every_store;
 
 #[test]
 fn it_takes_what_fits_every_limit_and_only_the_last_denial_counts() {
-    on_every_store(|stage| {
+    on_every_store(|fixture| {
         let denials = Arc::new(AtomicUsize::new(0));
         let seen = denials.clone();
         let hook =
             move |event: &Event<'_>| _ = seen.fetch_add(matches!(event, Event::Denied { .. }).into(), SeqCst);
         let limits = "10/min bucket, 14/day fixed, 100/hour cost 2; ban 1s";
-        let limiter = stage.builder(limits).on_event(hook).build().unwrap();
+        let limiter = fixture.builder(limits).on_event(hook).build().unwrap();
         let take = |most| limiter.check("k").cost_up_to(most).blocking().map(|allowed| allowed.granted());
         assert_eq!(limiter.check("k").cost(3).blocking().unwrap().granted(), 3);
         assert_eq!(limiter.peek("k").cost_up_to(50).blocking().unwrap().granted(), 7);
@@ -28,7 +28,7 @@ fn it_takes_what_fits_every_limit_and_only_the_last_denial_counts() {
         let denied = take(5).unwrap_err();
         assert_eq!((denied.reason(), denied.retry_after()), (Reason::Banned, Some(Duration::from_secs(6))));
         assert_eq!(denials.load(SeqCst), 1);
-        stage.clock.advance(Duration::from_secs(60));
+        fixture.clock.advance(Duration::from_secs(60));
         let permit = limiter.acquire("k").cost_up_to(9).blocking().unwrap();
         assert_eq!(permit.granted(), 4);
         block_on(permit.settle(1));
@@ -40,8 +40,8 @@ fn it_takes_what_fits_every_limit_and_only_the_last_denial_counts() {
 
 #[test]
 fn it_spans_the_rules_of_a_policy() {
-    on_every_store(|stage| {
-        let limiter = stage.policy(
+    on_every_store(|fixture| {
+        let limiter = fixture.policy(
             "exempt when has admin
             rule user { per user; limit 8/day }
             rule all { limit 12/day; store local }

@@ -16,16 +16,16 @@ use throttlex_test_support::{Cluster, Redis};
 
 use crate::map::Map;
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A store, and the clock that it decides by.
-pub struct Stage {
+pub struct Fixture {
     pub clock: ManualClock,
     store: Arc<dyn Store>,
 }
 
 /// Runs `test` in memory, through the adapter, and on Redis.
-pub fn on_every_store(test: impl Fn(&Stage)) {
+pub fn on_every_store(test: impl Fn(&Fixture)) {
     let (redis, clock) = (Redis::start(), ManualClock::new());
     let stores: [(_, Arc<dyn Store>); 3] = [
         ("memory", Arc::new(MemoryStore::new().clock(clock.clone()))),
@@ -35,7 +35,7 @@ pub fn on_every_store(test: impl Fn(&Stage)) {
     for (name, store) in stores {
         println!("on {name}");
         clock.set(time("2026-03-10T12:00:00Z"));
-        test(&Stage { clock: clock.clone(), store });
+        test(&Fixture { clock: clock.clone(), store });
     }
 }
 
@@ -43,11 +43,11 @@ pub fn time(text: &str) -> SystemTime {
     text.parse::<jiff::Timestamp>().unwrap().into()
 }
 
-impl Stage {
+impl Fixture {
     /// Each has state of its own.
     pub fn builder(&self, limits: impl IntoTerms) -> LimiterBuilder {
         let builder = Limiter::builder(limits).name(Ticket::random().0.to_string()).store(self.store.clone());
-        builder.clock(self.clock.clone()).store_timeout(PATIENCE).nodes(1)
+        builder.clock(self.clock.clone()).store_timeout(LONG_TIMEOUT).nodes(1)
     }
 
     pub fn limiter(&self, limits: impl IntoTerms) -> Limiter {
@@ -59,7 +59,7 @@ impl Stage {
         builder
             .store(self.store.clone())
             .clock(self.clock.clone())
-            .store_timeout(PATIENCE)
+            .store_timeout(LONG_TIMEOUT)
             .nodes(1)
             .build()
             .unwrap()

@@ -10,7 +10,7 @@ use crate::stores::on_every_store;
 
 #[test]
 fn each_threshold_is_raised_by_the_charge_that_crosses_it() {
-    on_every_store(|stage| {
+    on_every_store(|fixture| {
         let (sender, events) = channel();
         let hook = move |event: &Event<'_>| {
             if let Event::Threshold { key, limit, percent, used, .. } = event {
@@ -18,7 +18,7 @@ fn each_threshold_is_raised_by_the_charge_that_crosses_it() {
             }
         };
         let limiter =
-            stage.builder("11/day fixed, 1 concurrent; warn 80%, 100%").on_event(hook).build().unwrap();
+            fixture.builder("11/day fixed, 1 concurrent; warn 80%, 100%").on_event(hook).build().unwrap();
         let raised = || {
             block_on(limiter.shutdown());
             events.try_iter().collect::<Vec<_>>().join("; ")
@@ -32,7 +32,7 @@ fn each_threshold_is_raised_by_the_charge_that_crosses_it() {
         assert_eq!([8, 4, 1, 0, 1, 1, 1].map(check), expected);
 
         // The next window, and a settlement that goes past the limit.
-        stage.clock.advance(Duration::from_secs(86_400));
+        fixture.clock.advance(Duration::from_secs(86_400));
         let permit = limiter.acquire("k").blocking().unwrap();
         block_on(permit.settle(30));
         assert_eq!(raised(), "k 30 80% 11/day fixed; k 30 100% 11/day fixed");

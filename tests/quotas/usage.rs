@@ -15,9 +15,9 @@ fn figures(usage: &Usage) -> Vec<(u64, u64)> {
 
 #[test]
 fn usage_is_the_true_figure_even_past_the_limit() {
-    on_every_store(|stage| {
+    on_every_store(|fixture| {
         let limiter =
-            stage.limiter("1000/day fixed, 1000/hour, 1000/hour burst 2000, 3000/7h leaky, 4 concurrent");
+            fixture.limiter("1000/day fixed, 1000/hour, 1000/hour burst 2000, 3000/7h leaky, 4 concurrent");
         let usage = || block_on(limiter.usage("acme")).unwrap();
         assert_eq!(figures(&usage()), [(0, 1_000), (0, 1_000), (0, 2_000), (0, 3_000), (0, 4)]);
         let permit = limiter.acquire("acme").cost(10).blocking().unwrap();
@@ -33,8 +33,8 @@ fn usage_is_the_true_figure_even_past_the_limit() {
 
 #[test]
 fn a_rule_gives_the_usage_of_the_requests_tier_though_it_is_a_shadow_and_does_not_apply() {
-    on_every_store(|stage| {
-        let limiter = stage.policy(
+    on_every_store(|fixture| {
+        let limiter = fixture.policy(
             r#"tier pro when plan == "pro"
             rule plan { when has path; per org; limit 10/day fixed in tz; tier pro: 100/day fixed in tz cost n; shadow }"#,
         );
@@ -51,8 +51,8 @@ fn a_rule_gives_the_usage_of_the_requests_tier_though_it_is_a_shadow_and_does_no
 
 #[test]
 fn top_and_bans_give_keys_as_they_were_given() {
-    on_every_store(|stage| {
-        let limiter = stage.limiter("2000/min, 1000/day fixed; ban 1h");
+    on_every_store(|fixture| {
+        let limiter = fixture.limiter("2000/min, 1000/day fixed; ban 1h");
         (1..=600_u64).for_each(|key| drop(limiter.check(key).cost(key).blocking().unwrap()));
         let long = "x".repeat(100);
         limiter.check(("a b", 7)).cost(900).blocking().unwrap();
@@ -74,7 +74,7 @@ fn top_and_bans_give_keys_as_they_were_given() {
         // A digest is good as a key.
         block_on(limiter.unblock(bans[1].key())).unwrap();
         assert_eq!(block_on(limiter.usage(&long)).unwrap().banned_for(), None);
-        stage.clock.advance(12 * HOUR);
+        fixture.clock.advance(12 * HOUR);
         assert!(block_on(limiter.bans()).unwrap().is_empty() && block_on(limiter.top(3)).unwrap().is_empty());
     });
 }

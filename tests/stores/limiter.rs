@@ -9,7 +9,7 @@ use throttlex::{Limiter, ManualClock, Policy, PolicyLimiter, Reason, Request};
 
 use crate::map::Map;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn store(runtime: tokio::runtime::Handle) -> (Arc<Map>, CasStore) {
     let backend = Arc::new(Map { needs_tokio: true, ..Map::default() });
@@ -18,7 +18,7 @@ fn store(runtime: tokio::runtime::Handle) -> (Arc<Map>, CasStore) {
 }
 
 fn limiter(limits: &str, store: CasStore) -> Limiter {
-    Limiter::builder(limits).name("shop").store(store).store_timeout(PATIENCE).build().unwrap()
+    Limiter::builder(limits).name("shop").store(store).store_timeout(LONG_TIMEOUT).build().unwrap()
 }
 
 #[test]
@@ -58,7 +58,7 @@ async fn a_denial_by_one_rule_undoes_the_others() {
     let policy: Policy = "rule all { limit 3/min }\nrule each { per user; limit 1/min }".parse().unwrap();
     let limiter =
         PolicyLimiter::builder(policy).name("shop").store(store(tokio::runtime::Handle::current()).1);
-    let (limiter, mut admitted) = (limiter.store_timeout(PATIENCE).build().unwrap(), Vec::new());
+    let (limiter, mut admitted) = (limiter.store_timeout(LONG_TIMEOUT).build().unwrap(), Vec::new());
     for user in ["a", "a", "a", "b", "c", "d"] {
         admitted.push(limiter.check(&Request::new().with("user", user)).await.is_ok());
     }

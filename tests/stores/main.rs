@@ -15,7 +15,7 @@ use throttlex::{Key, Limiter, Store};
 async fn lists_its_keys(store: impl Store + Clone) {
     for (name, keys) in [("list", 300), ("lis", 2), ("lists", 2)] {
         let limiter =
-            Limiter::builder("9/day").name(name).store(store.clone()).store_timeout(processes::PATIENCE);
+            Limiter::builder("9/day").name(name).store(store.clone()).store_timeout(processes::LONG_TIMEOUT);
         let limiter = limiter.nodes(1).build().unwrap();
         for key in 0..keys {
             limiter.check(key).await.unwrap();

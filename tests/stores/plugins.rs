@@ -12,7 +12,7 @@ use throttlex::{
 };
 use throttlex_test_support::{Cluster, Redis};
 
-use crate::processes::{PATIENCE, admitted_by, argument, take_all, wait_for_the_others};
+use crate::processes::{LONG_TIMEOUT, admitted_by, argument, take_all, wait_for_the_others};
 
 #[path = "../../examples/warmup/algorithm.rs"]
 mod example;
@@ -71,7 +71,7 @@ impl Persist for Unlucky {
 
 /// `place` is `memory`, a Redis URL or the path of a file.
 fn on<R>(place: &str, clock: &ManualClock, builder: Builder<R>) -> Builder<R> {
-    let builder = builder.name("test").clock(clock.clone()).store_timeout(PATIENCE).nodes(1);
+    let builder = builder.name("test").clock(clock.clone()).store_timeout(LONG_TIMEOUT).nodes(1);
     let builder = builder.algorithm("warmup", Warmup::new).algorithm("unlucky", Unlucky::new);
     match place {
         "memory" => builder,

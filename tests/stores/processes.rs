@@ -8,7 +8,7 @@ use futures::future::join_all;
 use throttlex::{Allowed, Denied, Reason};
 
 const ARGUMENT: &str = "THROTTLEX_TEST_ARGUMENT";
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Process {
     pub child: Child,

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use tempfile::{TempDir, tempdir};
 use throttlex::{Limiter, ManualClock, SqliteStore, testkit};
 
-use crate::processes::{PATIENCE, Process, admitted_by, argument, take_all, wait_for_the_others};
+use crate::processes::{LONG_TIMEOUT, Process, admitted_by, argument, take_all, wait_for_the_others};
 
 fn file(folder: &TempDir) -> String {
     folder.path().join("limits.db").to_str().unwrap().into()
@@ -15,7 +15,7 @@ fn file(folder: &TempDir) -> String {
 
 fn limiter(limits: &str, file: &str, clock: &ManualClock) -> Limiter {
     let store = SqliteStore::open(file).unwrap().clock(clock.clone());
-    Limiter::builder(limits).name("example").store(store).store_timeout(PATIENCE).build().unwrap()
+    Limiter::builder(limits).name("example").store(store).store_timeout(LONG_TIMEOUT).build().unwrap()
 }
 
 #[test]

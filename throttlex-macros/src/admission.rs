@@ -11,7 +11,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, Ident, LitStr};
 
 use crate::expand::{code, hidden_at};
-use crate::form::{Form, Hold, Patience, Source, constant};
+use crate::form::{Form, Hold, Source, WaitMode, constant};
 use crate::options::{Named, Options, bare};
 
 pub(crate) struct Admission<'a> {
@@ -40,7 +40,7 @@ impl Admission<'_> {
         let request = has_attributes.then(|| self.request());
         let attributes = has_attributes.then(|| code!(.attributes(&__throttle_request)));
         let verb = if form.hold == Hold::Nothing { code!(check) } else { code!(acquire) };
-        let (costs, patience) = (self.costs(), self.patience());
+        let (costs, wait_mode) = (self.costs(), self.wait_mode());
         let priority = self.options.priority.iter().map(|priority| &priority.value);
         let finish = if self.is_async { code!(await) } else { code!(blocking()) };
         let answer = code!(__throttle_call.#finish);
@@ -52,7 +52,7 @@ impl Admission<'_> {
             #limiter
             #request
             let __throttle_call =
-                __throttle_limiter.#verb(#subject) #attributes #costs #(.priority(#priority))* #patience;
+                __throttle_limiter.#verb(#subject) #attributes #costs #(.priority(#priority))* #wait_mode;
             #grant
         })
     }
@@ -69,15 +69,15 @@ impl Admission<'_> {
             limits.value().parse().map(|terms| crate::form::algorithms(&terms)).unwrap_or_default();
         let algorithm_name = algorithm_name.into_iter();
         code! {
-            static __THROTTLE_SITE: #library::__private::Site = #library::__private::Site::new(
-                #library::__private::Recipe::new(#limits, #function, || ::core::any::type_name_of_val(&|| ()))
+            static __THROTTLE_LIMITER: #library::__private::FunctionLimiter = #library::__private::FunctionLimiter::new(
+                #library::__private::LimiterConfig::new(#limits, #function, || ::core::any::type_name_of_val(&|| ()))
                     #(.name(#name))*
                     #(.store(|__throttle_builder| __throttle_builder.store(#store)))*
                     #(.algorithm(|__throttle_builder| __throttle_builder.algorithm(#algorithm_name, #algorithm)))*
                     #(.hook(|__throttle_builder| __throttle_builder.on_event(#hook)))*
             );
             let mut __throttle_scoped = ::core::option::Option::None;
-            let __throttle_limiter = __THROTTLE_SITE.limiter(&mut __throttle_scoped);
+            let __throttle_limiter = __THROTTLE_LIMITER.limiter(&mut __throttle_scoped);
         }
     }
 
@@ -114,16 +114,16 @@ impl Admission<'_> {
         code!(#(.cost(#own))* #(.cost_of(#names, #amounts))*)
     }
 
-    fn patience(&self) -> TokenStream {
-        match self.form.patience {
-            Patience::None => TokenStream::new(),
-            Patience::Written(timeout) => {
+    fn wait_mode(&self) -> TokenStream {
+        match self.form.wait_mode {
+            WaitMode::None => TokenStream::new(),
+            WaitMode::Written(timeout) => {
                 let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
                 code!(.wait_at_most(::core::time::Duration::new(#seconds, #nanos)))
             }
-            Patience::Computed(timeout) => code!(.wait_at_most(#timeout)),
-            Patience::Unlimited if self.form.refusal.is_some() => code!(.wait()),
-            Patience::Unlimited => code!(.wait_unbounded()),
+            WaitMode::Computed(timeout) => code!(.wait_at_most(#timeout)),
+            WaitMode::Unlimited if self.form.refusal.is_some() => code!(.wait()),
+            WaitMode::Unlimited => code!(.wait_unbounded()),
         }
     }
 

@@ -97,7 +97,7 @@ fn library(options: &Options) -> TokenStream {
 }
 
 /// In a block of its own, the body's items are out of the options' sight, and still come first. The user's
-/// braces keep their edition's order of drops, but around a lone expression they would be called unused.
+/// braces keep their edition's order of drops, but around a single expression they would be called unused.
 fn nested(block: &Block) -> TokenStream {
     match &block.stmts[..] {
         [only] => code!({ #only }),

@@ -13,7 +13,7 @@ use crate::options::{Given, Named, Options, bare};
 /// What a valid attribute does.
 pub(crate) struct Form<'a> {
     pub(crate) source: Source<'a>,
-    pub(crate) patience: Patience<'a>,
+    pub(crate) wait_mode: WaitMode<'a>,
     pub(crate) hold: Hold,
     /// Why a call can be refused, and where that is written. `None` for the plain form.
     pub(crate) refusal: Option<(Span, String)>,
@@ -27,7 +27,7 @@ pub(crate) enum Source<'a> {
 }
 
 /// How long a caller waits.
-pub(crate) enum Patience<'a> {
+pub(crate) enum WaitMode<'a> {
     None,
     Written(Duration),
     Computed(&'a Expr),
@@ -45,7 +45,7 @@ pub(crate) enum Hold {
 
 impl<'a> Form<'a> {
     pub(crate) fn of(options: &'a Options, function: &Ident) -> Result<Self> {
-        let (source, patience) = (source(options, function)?, patience(options)?);
+        let (source, wait_mode) = (source(options, function)?, wait_mode(options)?);
         let (hold, mut refusal) = match source {
             Source::Literal(literal) => {
                 let terms: Terms = literal.value().parse().map_err(|error| at_literal(literal, &error))?;
@@ -58,7 +58,7 @@ impl<'a> Form<'a> {
             Source::Policy(_) => (Hold::Outcome, options.policy.as_ref().map(refuses)),
         };
         refusal = options.reject.as_ref().map(refuses).or(options.timeout.as_ref().map(refuses)).or(refusal);
-        Ok(Self { source, patience, hold, refusal })
+        Ok(Self { source, wait_mode, hold, refusal })
     }
 }
 
@@ -103,18 +103,18 @@ fn source<'a>(options: &'a Options, function: &Ident) -> Result<Source<'a>> {
     Ok(source)
 }
 
-fn patience(options: &Options) -> Result<Patience<'_>> {
+fn wait_mode(options: &Options) -> Result<WaitMode<'_>> {
     if let (Some(_), Some(priority)) = (&options.reject, &options.priority) {
         return Err(priority.error("`reject` never waits, so it takes no `priority`"));
     }
     match (&options.reject, &options.timeout) {
-        (None, None) => Ok(Patience::Unlimited),
-        (Some(_), None) => Ok(Patience::None),
+        (None, None) => Ok(WaitMode::Unlimited),
+        (Some(_), None) => Ok(WaitMode::None),
         (Some(_), Some(timeout)) => Err(timeout.error("`reject` never waits, so it takes no `timeout`")),
         (None, Some(Given { value, .. })) => match literal(value) {
-            None => Ok(Patience::Computed(value)),
+            None => Ok(WaitMode::Computed(value)),
             Some(Lit::Str(text)) => {
-                parse_duration(&text.value()).map(Patience::Written).map_err(|error| at_literal(text, &error))
+                parse_duration(&text.value()).map(WaitMode::Written).map_err(|error| at_literal(text, &error))
             }
             Some(other) => Err(Error::new(other.span(), "a timeout is text such as \"2s\", or a `Duration`")),
         },

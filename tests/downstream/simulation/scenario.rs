@@ -72,7 +72,7 @@ impl Scenario {
             Self::Steady | Self::Faults | Self::Fleet => vec![settling, stage(MEASURED, 3.0, 1.0)],
             Self::Halves => vec![settling, stage(MEASURED, 3.0, 0.5)],
             Self::Doubles => vec![settling, stage(MEASURED, 3.0, 2.0)],
-            // The service has room to spare, so nothing but the controller's patience holds the limit.
+            // The service has room to spare, so nothing but the controller's delay before a rise holds the limit.
             Self::Surge => vec![stage(SETTLING, 0.3, 2.0), stage(5, 3.0, 2.0), stage(30, 0.3, 2.0)],
             Self::Quiet => vec![stage(3_600, 0.1, 1.0)],
         };

@@ -6,7 +6,7 @@ use throttlex::http::Fields;
 use throttlex::{Limiter, ManualClock};
 
 use super::{Layer, behind, start, under};
-use crate::harness::{Answer, Reply, handler, limiter};
+use crate::harness::{HandlerResponse, Reply, handler, limiter};
 
 /// Each item of a list as `name parameter=value ..`.
 fn items(reply: &Reply, field: &str) -> Vec<String> {
@@ -109,7 +109,7 @@ async fn two_layers_both_have_their_say() {
         let limiter = Limiter::builder(limits).name(name).clock(ManualClock::new()).build().unwrap();
         Layer::new(limiter).fields(Fields::Both)
     };
-    let hello = || handler(async |_| Ok(Answer::text(200, "")));
+    let hello = || handler(async |_| Ok(HandlerResponse::text(200, "")));
     let reply = start(layer("inner", "2/min"), Some(layer("outer", "9/min")), hello()).await.get("/").await;
     assert_eq!(items(&reply, "ratelimit"), ["inner r=1 t=60", "outer r=8 t=60"]);
     assert_eq!(reply.header("x-ratelimit-remaining"), "1");
@@ -149,8 +149,9 @@ async fn a_handlers_denial_is_described_in_the_layers_style() {
     ] {
         let own = limiter("1/min");
         own.check(()).await.unwrap();
-        let spent =
-            handler(move |_| std::future::ready(own.check(()).blocking().map(|_| Answer::text(200, ""))));
+        let spent = handler(move |_| {
+            std::future::ready(own.check(()).blocking().map(|_| HandlerResponse::text(200, "")))
+        });
         let reply = start(Layer::new(limiter("9/10s")).fields(fields), None, spent).await.get("/").await;
         assert_eq!((reply.status, reply.header("retry-after")), (429, "60".into()));
         assert_eq!(items(&reply, "ratelimit"), draft);

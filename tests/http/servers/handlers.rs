@@ -10,7 +10,7 @@ use throttlex_test_support::Redis;
 use tokio::sync::Semaphore;
 
 use super::{Layer, start};
-use crate::harness::{Answer, Client, eventually, handler, limiter, policy};
+use crate::harness::{Client, HandlerResponse, eventually, handler, limiter, policy};
 
 const LOGIN: &str = include_str!("../../../examples/policies/login.throttle");
 
@@ -27,7 +27,7 @@ async fn login_server(limiter: PolicyLimiter, checks: usize) -> (Client, &'stati
             call.admission().check(rule, Request::new().with("username", name)).await?;
         }
         drop(checks.acquire().await);
-        Ok(Answer::text(if is_right { 200 } else { 401 }, ""))
+        Ok(HandlerResponse::text(if is_right { 200 } else { 401 }, ""))
     });
     let layer = Layer::new(limiter).with_admission().trust(TrustedProxies::new(["127.0.0.1"]).unwrap());
     (start(layer, None, answer).await, checks)
@@ -135,7 +135,7 @@ async fn the_fields_show_what_the_handler_has_charged_and_what_was_given_back() 
     {
         let settle = handler(async |call| {
             call.admission().settle(30).await;
-            Ok(Answer::text(200, ""))
+            Ok(HandlerResponse::text(200, ""))
         });
         let client = start(Layer::new(limiter(limits)).cost(|_| 10).with_admission(), None, settle).await;
         assert_eq!(client.get("/").await.header("ratelimit"), format!(r#""default";{fields}"#));
@@ -154,7 +154,7 @@ async fn a_named_rule_sees_the_layers_attributes_and_holds_its_slot_for_the_resp
         held.settle(3).await;
         drop(held);
         let again = call.admission().check("chat", request()).await.map_err(|denied| denied.reason());
-        Ok(Answer::text(200, format!("{} {:?}", call.admission().ip().unwrap(), again.err())))
+        Ok(HandlerResponse::text(200, format!("{} {:?}", call.admission().ip().unwrap(), again.err())))
     });
     let client = start(Layer::new(policy(text)).with_admission(), None, chat).await;
     for remaining in [7, 4] {
@@ -170,7 +170,7 @@ async fn a_named_rule_sees_the_layers_attributes_and_holds_its_slot_for_the_resp
 async fn a_rule_that_does_not_exist_is_the_programs_mistake() {
     let check = || {
         handler(async |call| {
-            call.admission().check("nope", Request::new()).await.map(|_| Answer::text(200, ""))
+            call.admission().check("nope", Request::new()).await.map(|_| HandlerResponse::text(200, ""))
         })
     };
     let by_policy =

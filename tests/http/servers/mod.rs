@@ -8,11 +8,11 @@ mod permits;
 mod spellings;
 
 use super::{Layer, start};
-use crate::harness::{Answer, Call, Client, Handler, handler, policy};
+use crate::harness::{Call, Client, Handler, HandlerResponse, handler, policy};
 
 /// Answers any path behind `layer`.
 pub async fn behind<L: 'static>(layer: Layer<L>) -> Client {
-    serve(layer, |_| async { Answer::text(200, "hello") }).await
+    serve(layer, |_| async { HandlerResponse::text(200, "hello") }).await
 }
 
 pub async fn under(text: &str) -> Client {
@@ -24,7 +24,7 @@ pub async fn serve<L: 'static, F>(
     answer: impl Fn(Call) -> F + Send + Sync + 'static,
 ) -> Client
 where
-    F: Future<Output = Answer> + Send + 'static,
+    F: Future<Output = HandlerResponse> + Send + 'static,
 {
     let answer: Handler = handler(move |call| futures::FutureExt::map(answer(call), Ok));
     start(layer, None, answer).await

@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{Layer, serve};
-use crate::harness::{Answer, Call, Client, eventually, limiter, policy};
+use crate::harness::{Call, Client, HandlerResponse, eventually, limiter, policy};
 
 /// `/stream` sends a chunk, and ends once `gate` has a permit for it.
 async fn streaming<L: 'static>(layer: Layer<L>) -> (Client, &'static Semaphore) {
@@ -18,8 +18,8 @@ async fn streaming<L: 'static>(layer: Layer<L>) -> (Client, &'static Semaphore) 
             Ok("last")
         });
         match call.path.as_str() {
-            "/stream" => Answer::stream(stream::iter([Ok("first")]).chain(last)),
-            _ => Answer::text(200, "hello"),
+            "/stream" => HandlerResponse::stream(stream::iter([Ok("first")]).chain(last)),
+            _ => HandlerResponse::text(200, "hello"),
         }
     };
     (serve(layer, answer).await, gate)
@@ -73,7 +73,7 @@ async fn a_client_that_leaves_before_the_response_frees_its_slot() {
             if call.path == "/hang" {
                 std::future::pending::<()>().await;
             }
-            Answer::text(200, "")
+            HandlerResponse::text(200, "")
         }
     };
     let client = serve(Layer::new(limiter("1 concurrent")), hang).await;
@@ -104,11 +104,11 @@ async fn server_errors_and_broken_bodies_open_a_breaker() {
         let layer = Layer::new(limiter("9/min; breaker 100% of 2, open 30s")).with_admission();
         let client = serve(layer, move |call| async move {
             match call.path.as_str() {
-                "/cut" => return Answer::stream(cut()),
+                "/cut" => return HandlerResponse::stream(cut()),
                 "/flagged" => call.admission().count_as_failure(),
                 _ => {}
             }
-            Answer::text(call.number().unwrap_or(200), "text")
+            HandlerResponse::text(call.number().unwrap_or(200), "text")
         })
         .await;
         for _ in 0..2 {
@@ -123,7 +123,7 @@ async fn server_errors_and_broken_bodies_open_a_breaker() {
 #[tokio::test]
 async fn successes_count_too() {
     let layer = Layer::new(limiter("9/min; breaker 100% of 2"));
-    let client = serve(layer, async |call| Answer::text(call.number().unwrap(), "")).await;
+    let client = serve(layer, async |call| HandlerResponse::text(call.number().unwrap(), "")).await;
     let lines = ["/500", "/204", "/500", "/500", "/200"];
     assert_eq!(client.statuses(lines).await, [500, 204, 500, 500, 503]);
 }
@@ -132,7 +132,7 @@ async fn successes_count_too() {
 async fn a_handler_reads_the_decision_and_settles_the_cost() {
     let client = serve(Layer::new(limiter("10/min")).with_admission(), async |call| {
         call.admission().settle(call.number().unwrap().into()).await;
-        Answer::text(200, call.admission().remaining())
+        HandlerResponse::text(200, call.admission().remaining())
     })
     .await;
     for (target, remaining) in [("/0", "9"), ("/7", "9"), ("/3", "2")] {
@@ -146,7 +146,7 @@ async fn a_kept_admission_keeps_the_slot_and_its_cost_is_applied_at_the_end() {
     let (keep, mut kept) = mpsc::unbounded_channel();
     let client = serve(Layer::new(limiter("10/min, 1 concurrent")).with_admission(), move |call| {
         keep.send(call.admission().clone()).unwrap();
-        async { Answer::text(200, "") }
+        async { HandlerResponse::text(200, "") }
     })
     .await;
     assert_eq!(client.statuses(["/", "/"]).await, [200, 429]);

@@ -12,12 +12,12 @@ use throttlex::{Clock, ManualClock};
 #[derive(Clone)]
 pub struct ReplayClock {
     time: ManualClock,
-    chores: Arc<Executor<'static>>,
+    tasks: Arc<Executor<'static>>,
 }
 
 impl ReplayClock {
     pub fn new() -> Self {
-        Self { time: ManualClock::at(UNIX_EPOCH), chores: Arc::default() }
+        Self { time: ManualClock::at(UNIX_EPOCH), tasks: Arc::default() }
     }
 
     /// Moves on to `time`, and does the housekeeping that is due by then.
@@ -25,7 +25,7 @@ impl ReplayClock {
         if time > self.now() {
             self.time.set(UNIX_EPOCH + Duration::from_micros(time));
         }
-        while self.chores.try_tick() {}
+        while self.tasks.try_tick() {}
     }
 }
 
@@ -39,6 +39,6 @@ impl Clock for ReplayClock {
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        self.chores.spawn(task).detach();
+        self.tasks.spawn(task).detach();
     }
 }

@@ -1,6 +1,6 @@
 //! Logs as well-known servers write them, and logs that `--format` describes.
 
-use crate::desk::Desk;
+use crate::work_dir::WorkDir;
 
 /// Applies only if every attribute has been read rightly. Its one slot shows the duration, of 1.5 s.
 fn policy(more: &str) -> String {
@@ -23,7 +23,7 @@ fn assert_read(options: &str, head: &str, more: &[&str], line: impl Fn(&str, &st
     let times = [("01.000", "02.500"), ("02.000", "03.500"), ("03.000", "04.500")];
     let log: String = times.map(|(start, end)| line(start, end).replace("TARGET", TARGET) + "\n").concat();
     let run =
-        Desk::new(&policy(&more.join(" ")), format!("{head}{log}")).run(&format!("replay p t {options}"));
+        WorkDir::new(&policy(&more.join(" ")), format!("{head}{log}")).run(&format!("replay p t {options}"));
     let run = run.succeeds().prints("a 3 2 1 0 1\n").prints("3 requests from 2026-01-05 09:00:0");
     assert_eq!(run.err, "");
 }
@@ -65,7 +65,7 @@ fn haproxy() {
         });
     }
     let line = r#"192.0.2.1:1 [05/Jan/2026:09:00:01.000] in in/<NOSRV> -1/-1/-1/-1/0 400 0 - - PR-- 1/1/0/0/0 0/0 "<BADREQ>""#;
-    Desk::new("rule a { per ip; limit 1/s }", line)
+    WorkDir::new("rule a { per ip; limit 1/s }", line)
         .run("replay p t --format haproxy")
         .succeeds()
         .says("read as UTC");
@@ -96,8 +96,9 @@ fn caddy() {
         )
     });
     let log = "{\"ts\":1767603600,\"msg\":\"serving\"}\n{\"ts\":1767603601,\"request\":{\"headers\":{\"Cookie\":[\"REDACTED\"]}}}";
-    let run =
-        Desk::new("rule a { per header.cookie; limit 1/s }", log).run("replay p t --format caddy").succeeds();
+    let run = WorkDir::new("rule a { per header.cookie; limit 1/s }", log)
+        .run("replay p t --format caddy")
+        .succeeds();
     run.prints("1 request from").says("line 1: it is no request").says("is `REDACTED`");
 }
 
@@ -144,7 +145,7 @@ fn w3c_logs_are_read_by_their_fields_line() {
         )
     });
     let changing = "#Fields: date time c-ip\n2026-01-05 09:00:00 192.0.2.1\n#Fields: c-ip date time\n192.0.2.1 2026-01-05 09:00:01";
-    assert_eq!(Desk::new("rule a { per ip; limit 1/min }", changing).verdicts(""), "2:ok 4:limited");
+    assert_eq!(WorkDir::new("rule a { per ip; limit 1/min }", changing).verdicts(""), "2:ok 4:limited");
 }
 
 #[test]
@@ -164,16 +165,16 @@ fn any_log_format_describes_a_log() {
 
 #[test]
 fn a_format_can_be_pasted_from_the_configuration() {
-    let desk = Desk::new("rule a { per ip; limit 1/min }", "192.0.2.1\t[1767603600.5]\n".repeat(2));
+    let dir = WorkDir::new("rule a { per ip; limit 1/min }", "192.0.2.1\t[1767603600.5]\n".repeat(2));
     let pasted = "log_format short '$remote_addr\\t'\n    '[$msec]';";
-    let run = desk.command("replay p t --format").arg(pasted).output().unwrap();
-    crate::desk::Run::from(run).succeeds().prints("a 2 1 1 0 1");
+    let run = dir.command("replay p t --format").arg(pasted).output().unwrap();
+    crate::work_dir::Run::from(run).succeeds().prints("a 2 1 1 0 1");
 }
 
 #[test]
 fn a_request_that_is_logged_at_its_end_holds_its_slot_before_that() {
-    let desk = Desk::new("rule a { limit 1 concurrent }", "1767603610 9.5\n1767603611 0.5\n1767603612 3.5");
-    assert_eq!(desk.verdicts("--format '$msec $request_time'"), "1:ok 3:busy 2:ok");
+    let dir = WorkDir::new("rule a { limit 1 concurrent }", "1767603610 9.5\n1767603611 0.5\n1767603612 3.5");
+    assert_eq!(dir.verdicts("--format '$msec $request_time'"), "1:ok 3:busy 2:ok");
 }
 
 fn combined(client: &str, tail: &str) -> String {
@@ -194,31 +195,31 @@ fn a_log_that_needs_an_option_says_which() {
         (per_ip, combined("10.0.0.5", " \"198.51.100.#\""), 0),
         ("rule a { when has user; limit 0/min }", combined("192.0.2.# - [192.0.2.#]", " 90 0.001"), 1),
     ] {
-        let desk = Desk::new(policy, log);
-        let run = desk.run("replay p t").fails(code, "--format");
+        let dir = WorkDir::new(policy, log);
+        let run = dir.run("replay p t").fails(code, "--format");
         let options = &run.err[run.err.rfind("--format").unwrap()..];
-        assert_eq!(desk.verdicts(options), all_pass, "{options}");
+        assert_eq!(dir.verdicts(options), all_pass, "{options}");
     }
-    Desk::new(per_ip, r#"{"ts":1,"request":{}}"#).run("replay p t").fails(1, "--format caddy");
+    WorkDir::new(per_ip, r#"{"ts":1,"request":{}}"#).run("replay p t").fails(1, "--format caddy");
 }
 
 #[test]
 fn a_wrong_format_names_its_cause() {
-    let desk = Desk::new("rule a { per ip; limit 1/min }", combined("192.0.2.#", ""));
-    desk.run("replay p t --format apache").fails(2, "alb, caddy");
-    desk.run("replay p t --format '$a$b'").fails(2, "where `$a` ends");
-    desk.run("replay p t --format '$remote_addr $'").fails(2, "a variable's name");
-    desk.run("replay p t --format '$remote_addr - $a'")
+    let dir = WorkDir::new("rule a { per ip; limit 1/min }", combined("192.0.2.#", ""));
+    dir.run("replay p t --format apache").fails(2, "alb, caddy");
+    dir.run("replay p t --format '$a$b'").fails(2, "where `$a` ends");
+    dir.run("replay p t --format '$remote_addr $'").fails(2, "a variable's name");
+    dir.run("replay p t --format '$remote_addr - $a'")
         .fails(1, "--field time=FIELD; the format has: remote_addr, a");
-    desk.run("replay p t --format '$remote_addr - - [$time_local] $status'")
+    dir.run("replay p t --format '$remote_addr - - [$time_local] $status'")
         .fails(1, "`$status` is not at `\\\"POST");
-    desk.run("replay p t --format envoy").fails(1, "its lines fit --format combined");
+    dir.run("replay p t --format envoy").fails(1, "its lines fit --format combined");
 }
 
 #[test]
 fn the_help_names_every_preset() {
-    let desk = Desk::new("", "");
-    let (refusal, help) = (desk.run("replay p t --format x").err, desk.run("replay --help").out);
+    let dir = WorkDir::new("", "");
+    let (refusal, help) = (dir.run("replay p t --format x").err, dir.run("replay --help").out);
     let presets = refusal.split(['(', ')']).nth(1).unwrap();
     let manual = include_str!("../../../docs/traffic.md");
     assert!(
@@ -236,8 +237,8 @@ fn access_logs_as_servers_write_them() {
         r#"192.0.2.1 ident bo [T] "\x16\x03 \x01" 400 0"#,
         r#"192.0.2.1 - "" [T] "-" 408 -"#,
     ] {
-        let desk = Desk::new(policy, start.replace("[T]", "[05/Jan/2026:09:00:00 +0000]"));
-        assert_eq!(desk.verdicts(""), "1:never", "{start}");
+        let dir = WorkDir::new(policy, start.replace("[T]", "[05/Jan/2026:09:00:00 +0000]"));
+        assert_eq!(dir.verdicts(""), "1:never", "{start}");
     }
 }
 
@@ -245,8 +246,8 @@ fn access_logs_as_servers_write_them() {
 fn a_line_that_was_cut_counts_only_if_it_has_all_that_is_needed() {
     let log = combined("192.0.2.#", "");
     let log = &log[..log.len() - 5];
-    assert_eq!(Desk::new("rule a { per path; limit 2/min }", log).verdicts(""), "1:ok 2:ok 3:limited");
-    Desk::new("rule a { per user_agent; limit 2/min }", log)
+    assert_eq!(WorkDir::new("rule a { per path; limit 2/min }", log).verdicts(""), "1:ok 2:ok 3:limited");
+    WorkDir::new("rule a { per user_agent; limit 2/min }", log)
         .run("replay p t")
         .says("line 3: its last field has no closing");
 }

@@ -4,7 +4,7 @@ use throttlex::redis::RedisStore;
 use throttlex::{PolicyLimiter, Reason, Request};
 use throttlex_test_support::{Port, Redis};
 
-use crate::desk::{Desk, Run};
+use crate::work_dir::{Run, WorkDir};
 
 const POLICY: &str = r#"rule api { per user; limit 3/day }
 rule all { when has path; limit 100/day; store eu }
@@ -13,7 +13,7 @@ store default { timeout 20s }
 store eu { timeout 20s }"#;
 
 struct Shop {
-    desk: Desk,
+    dir: WorkDir,
     program: PolicyLimiter,
     redis: Redis,
 }
@@ -24,11 +24,11 @@ impl Shop {
         let store = RedisStore::builder(redis.url()).prefix("own").lazy().unwrap();
         let program = PolicyLimiter::builder(POLICY.parse().unwrap()).name("shop").nodes(1);
         let program = program.store(store.clone()).named_store("eu", store).build().unwrap();
-        Self { desk: Desk::new(POLICY, ""), program, redis }
+        Self { dir: WorkDir::new(POLICY, ""), program, redis }
     }
 
     fn run(&self, call: &str) -> Run {
-        self.desk.run(&format!("{call} --redis {} --name shop --prefix own", self.redis.url()))
+        self.dir.run(&format!("{call} --redis {} --name shop --prefix own", self.redis.url()))
     }
 
     fn serve(&self, user: &str) -> Result<u64, Reason> {
@@ -126,7 +126,7 @@ fn a_failing_store_is_an_error() {
 #[test]
 fn no_password_reaches_the_output() {
     let (redis, closed) = (Redis::with("requirepass other"), Port::free());
-    let desk = Desk::new(POLICY, "time,user,path,ip\n1,a,b,c");
+    let dir = WorkDir::new(POLICY, "time,user,path,ip\n1,a,b,c");
     for address in [redis.port(), closed.number()].map(|port| format!("127.0.0.1:{port}")) {
         for url in [format!("redis://:hunter2@{address}"), format!("redis://{address}?password=hunter2")] {
             for call in [
@@ -143,7 +143,7 @@ fn no_password_reaches_the_output() {
                 "replay p URL",
                 "reset p URL --name shop --redis URL",
             ] {
-                let run = desk.run(&call.replace("URL", &url));
+                let run = dir.run(&call.replace("URL", &url));
                 assert!(
                     run.code > Some(0) && !(run.out + &run.err).contains("hunter2"),
                     "{call}: {}",

@@ -1,7 +1,6 @@
 //! The `throttlex` command, run as a user runs it.
 
 mod check;
-mod desk;
 mod explain;
 mod formats;
 mod http_reading;
@@ -16,3 +15,4 @@ mod suggest;
 mod test;
 mod traffic;
 mod values;
+mod work_dir;

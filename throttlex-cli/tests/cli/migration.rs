@@ -12,7 +12,7 @@ use throttlex::policy::parse_duration;
 use throttlex::{Clock, ManualClock, PolicyLimiter, Request};
 use throttlex_test_support::{Nginx, wait_until};
 
-use crate::desk::Desk;
+use crate::work_dir::WorkDir;
 
 const LOG_FORMAT: &str = "$msec $remote_addr \"$http_x_api_key\" $limit_req_status";
 const VOLLEY: usize = 8;
@@ -93,7 +93,7 @@ fn a_replay_of_its_log_denies_what_nginx_denied() {
         let wanted = log.lines().zip(1..).map(verdict).collect::<Vec<_>>().join(" ");
         assert!(wanted.contains("limited") && wanted.contains("ok"));
         assert_eq!(
-            Desk::new(&row.policy, &log).verdicts(&format!("--format '{LOG_FORMAT}'")),
+            WorkDir::new(&row.policy, &log).verdicts(&format!("--format '{LOG_FORMAT}'")),
             wanted,
             "{}\n{log}",
             row.policy

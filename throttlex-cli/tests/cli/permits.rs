@@ -2,13 +2,13 @@
 
 use throttlex_test_support::Redis;
 
-use crate::desk::Desk;
+use crate::work_dir::WorkDir;
 
 #[track_caller]
 fn verdicts(policy: &str, traffic: &str) -> String {
-    let (desk, redis) = (Desk::new(policy, traffic), Redis::start());
-    let in_memory = desk.verdicts("");
-    assert_eq!(desk.verdicts(&format!("--redis {}", redis.url())), in_memory);
+    let (dir, redis) = (WorkDir::new(policy, traffic), Redis::start());
+    let in_memory = dir.verdicts("");
+    assert_eq!(dir.verdicts(&format!("--redis {}", redis.url())), in_memory);
     in_memory
 }
 
@@ -59,11 +59,11 @@ fn a_request_counts_by_its_logged_status_and_is_reserved_until_it_ends() {
     assert_eq!(verdicts(policy, traffic), "2:ok 3:ok 4:ok 5:ok 6:ok 7:ok 8:limited");
     let overlapping = "time,status,duration\n0,200,5\n1,200,5\n2,200,5\n5,200,5";
     assert_eq!(verdicts(policy, overlapping), "2:ok 3:ok 4:limited 5:ok");
-    Desk::new(policy, "time\n1").run("replay p t").succeeds().says("`count when` counts them all");
+    WorkDir::new(policy, "time\n1").run("replay p t").succeeds().says("`count when` counts them all");
 }
 
 #[test]
 fn traffic_that_cannot_exercise_a_rule_is_pointed_out() {
-    let desk = Desk::new("rule a { limit 1 concurrent; breaker 50% of 2 }", "time\n1\n1");
-    desk.run("replay p t").succeeds().says("concurrency limits never fill").says("learn nothing");
+    let dir = WorkDir::new("rule a { limit 1 concurrent; breaker 50% of 2 }", "time\n1\n1");
+    dir.run("replay p t").succeeds().says("concurrency limits never fill").says("learn nothing");
 }

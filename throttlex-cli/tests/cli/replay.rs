@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use crate::desk::{Desk, Run};
+use crate::work_dir::{Run, WorkDir};
 
 #[test]
 fn decisions_are_exact_and_have_nulls_where_nothing_applies() {
@@ -19,44 +19,44 @@ fn decisions_are_exact_and_have_nulls_where_nothing_applies() {
 {"line":7,"allowed":false,"rule":"a","reason":"never","remaining":1,"retry_after_us":null,"reset_after_us":0}
 {"line":8,"allowed":false,"rule":"a","reason":"invalid","remaining":1,"retry_after_us":null,"reset_after_us":0}
 "#;
-    let run = Desk::new(policy, traffic).run("replay p t --decisions").succeeds().says("first on line 8");
+    let run = WorkDir::new(policy, traffic).run("replay p t --decisions").succeeds().says("first on line 8");
     assert_eq!(run.out, wanted);
 }
 
 #[test]
 fn requests_run_in_time_order_and_ties_in_file_order() {
-    let desk = Desk::new("rule a { limit 1/10s }", "time\n10\n0\n1970-01-01T01:00:05+01:00\n0\n10.0\n");
-    assert_eq!(desk.verdicts(""), "3:ok 5:limited 4:limited 2:ok 6:limited");
+    let dir = WorkDir::new("rule a { limit 1/10s }", "time\n10\n0\n1970-01-01T01:00:05+01:00\n0\n10.0\n");
+    assert_eq!(dir.verdicts(""), "3:ok 5:limited 4:limited 2:ok 6:limited");
 }
 
 #[test]
 fn traffic_that_is_sorted_on_disk_keeps_its_order() {
     let rows = (0..400).map(|row| format!("{},{}\n", 399 - row, "x".repeat(100_000)));
-    let desk =
-        Desk::new("rule a { when has pad; limit 1/s }", format!("time,pad\n{}", rows.collect::<String>()));
+    let dir =
+        WorkDir::new("rule a { when has pad; limit 1/s }", format!("time,pad\n{}", rows.collect::<String>()));
     let wanted: Vec<_> = (2..402).rev().map(|line| format!("{line}:ok")).collect();
-    assert_eq!(desk.verdicts(""), wanted.join(" "));
-    let run = desk.command("replay p t").env("TMPDIR", desk.path("absent")).output().unwrap();
+    assert_eq!(dir.verdicts(""), wanted.join(" "));
+    let run = dir.command("replay p t").env("TMPDIR", dir.path("absent")).output().unwrap();
     Run::from(run).fails(1, "TMPDIR");
 }
 
 #[test]
 fn functions_come_from_tables_and_named_stores_are_memory() {
     let policy = "rule a { per country(ip); limit 1/min; store eu }";
-    let desk = Desk::new(policy, "time,ip\n1,192.0.2.1\n2,192.0.2.2\n3,192.0.2.3\n4,192.0.2.4");
-    let desk = desk.with("c", "ip,country\r\n192.0.2.1,DE\r\n192.0.2.2,FR\r\n192.0.2.3,DE\r\n");
-    desk.run("replay p t").fails(1, "--function country=FILE");
-    assert_eq!(desk.verdicts("--function country=c"), "2:ok 3:ok 4:limited 5:ok");
-    desk.run("replay p t --function country=c").says("country(192.0.2.4)");
+    let dir = WorkDir::new(policy, "time,ip\n1,192.0.2.1\n2,192.0.2.2\n3,192.0.2.3\n4,192.0.2.4");
+    let dir = dir.with("c", "ip,country\r\n192.0.2.1,DE\r\n192.0.2.2,FR\r\n192.0.2.3,DE\r\n");
+    dir.run("replay p t").fails(1, "--function country=FILE");
+    assert_eq!(dir.verdicts("--function country=c"), "2:ok 3:ok 4:limited 5:ok");
+    dir.run("replay p t --function country=c").says("country(192.0.2.4)");
 }
 
 #[test]
 fn a_reader_that_leaves_early_is_no_error_and_loses_no_page() {
-    let desk = Desk::new("rule a { limit 1/s }", format!("time\n{}", "5\n".repeat(5_000)));
+    let dir = WorkDir::new("rule a { limit 1/s }", format!("time\n{}", "5\n".repeat(5_000)));
     for call in ["replay p t --decisions", "replay p t --decisions --html page"] {
-        let mut child = desk.command(call).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = dir.command(call).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         assert_eq!(Run::from(child.wait_with_output().unwrap()).succeeds().err, "");
     }
-    assert!(std::fs::read_to_string(desk.path("page")).unwrap().contains("4,999"));
+    assert!(std::fs::read_to_string(dir.path("page")).unwrap().contains("4,999"));
 }

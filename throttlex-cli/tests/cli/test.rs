@@ -1,6 +1,6 @@
 //! `throttlex test`.
 
-use crate::desk::{Desk, Run};
+use crate::work_dir::{Run, WorkDir};
 
 const POLICY: &str = r#"deny when user == "eve"
 tier pro when plan == "pro"
@@ -8,7 +8,7 @@ rule api { when path starts_with "/api/"; per user; limit 60/min, 100/day fixed;
 "#;
 
 fn run(policy: &str, steps: &str) -> Run {
-    Desk::new(&format!("{policy}\ntest \"t\" {{\n{steps}\n}}"), "").run("test p")
+    WorkDir::new(&format!("{policy}\ntest \"t\" {{\n{steps}\n}}"), "").run("test p")
 }
 
 #[test]
@@ -58,11 +58,11 @@ fn a_failure_shows_the_line_and_what_was_decided() {
 #[test]
 fn each_test_starts_afresh_and_all_of_them_run() {
     let test = |name, count| format!("test \"{name}\" {{ expect {count} allowed }}\n");
-    let desk = Desk::new(
+    let dir = WorkDir::new(
         &["rule a { limit 2/min }\n".into(), test("a", 2), test("b\\u{1b}", 3), test("c", 2)].concat(),
         "",
     );
-    desk.run("test p").fails(1, "").prints("ok a\nFAILED b\\u{1b}\n").prints("ok c\n2 passed, 1 failed");
+    dir.run("test p").fails(1, "").prints("ok a\nFAILED b\\u{1b}\n").prints("ok c\n2 passed, 1 failed");
 }
 
 #[test]
@@ -100,24 +100,26 @@ fn a_value_that_the_policy_never_reads_is_pointed_out() {
 fn tests_may_lie_beside_their_policy() {
     let (rule, test) =
         (|count| format!("rule a {{ limit {count}/s }}"), "test \"t\" { expect allowed; expect denied }");
-    let desk =
-        Desk::new(&rule(2), test).with("a.throttle", rule(1)).with("a.test", test).with("a.more.test", test);
+    let dir = WorkDir::new(&rule(2), test)
+        .with("a.throttle", rule(1))
+        .with("a.test", test)
+        .with("a.more.test", test);
     for files in ["a.throttle", "a.test", "a.test ./a.throttle a.throttle"] {
-        desk.run(&format!("test {files}")).succeeds().prints("1 passed, 0 failed");
+        dir.run(&format!("test {files}")).succeeds().prints("1 passed, 0 failed");
     }
-    desk.run("test a.more.test").succeeds().prints("a.throttle with a.more.test").prints("2 passed");
-    desk.run("test p a.test").fails(1, "").prints("p with a.test\nFAILED");
-    desk.run("test t").fails(1, "t has only tests, and needs a policy");
-    desk.run("check a.test").fails(1, "only tests");
+    dir.run("test a.more.test").succeeds().prints("a.throttle with a.more.test").prints("2 passed");
+    dir.run("test p a.test").fails(1, "").prints("p with a.test\nFAILED");
+    dir.run("test t").fails(1, "t has only tests, and needs a policy");
+    dir.run("check a.test").fails(1, "only tests");
 }
 
 #[test]
 fn no_test_and_a_bad_file_both_fail() {
-    let desk = Desk::new(POLICY, "rule a { limit 1/s }\ntest \"t\" { expect allowed }")
+    let dir = WorkDir::new(POLICY, "rule a { limit 1/s }\ntest \"t\" { expect allowed }")
         .with("bad", "test \"t\" { expct }");
-    desk.run("test p").fails(1, "there are no tests");
-    desk.run("test p t").succeeds().says("p has no tests");
-    desk.run("test bad t").fails(1, "bad:1:12").prints("1 passed");
+    dir.run("test p").fails(1, "there are no tests");
+    dir.run("test p t").succeeds().says("p has no tests");
+    dir.run("test bad t").fails(1, "bad:1:12").prints("1 passed");
 }
 
 #[test]
@@ -127,7 +129,7 @@ fn every_example_policy_has_tests_that_pass() {
     let policies: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == "throttle")).collect();
     assert!(policies.len() >= 3);
     for policy in policies {
-        let run = Run::from(Desk::new("", "").command("test").arg(&policy).output().unwrap());
+        let run = Run::from(WorkDir::new("", "").command("test").arg(&policy).output().unwrap());
         assert!(run.code == Some(0) && run.err.is_empty(), "{}{}", run.out, run.err);
     }
 }

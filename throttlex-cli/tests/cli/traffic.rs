@@ -6,7 +6,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::desk::{Desk, Run};
+use crate::work_dir::{Run, WorkDir};
 
 const POLICY: &str = "rule a { per user_agent; limit 1/min }";
 const CSV: &str = "time,user_agent\n1767225600,\"a, b\"\n1767225601,c\n1767225602,\"a, b\"\n";
@@ -39,7 +39,7 @@ fn every_form_gives_the_same_result() {
         [log(0, "a, b"), log(1, "c"), log(2, r"a\x2C b")].concat(),
     ];
     for form in forms {
-        let run = Desk::new(POLICY, &form).run("replay p t").succeeds();
+        let run = WorkDir::new(POLICY, &form).run("replay p t").succeeds();
         assert!(!run.err.contains("read"), "{form}: {}", run.err);
         run.prints("3 requests from 2026-01-01 00:00:00 to 2026-01-01 00:00:02")
             .prints("a 3 2 1 0 1\n")
@@ -49,17 +49,18 @@ fn every_form_gives_the_same_result() {
 
 #[test]
 fn gzip_of_several_members_may_come_through_standard_input() {
-    let desk = Desk::new(POLICY, [gzip(&CSV[..30]), gzip(&CSV[30..])].concat());
-    assert_eq!(desk.verdicts(""), "2:ok 3:ok 4:limited");
-    let piped = desk.command("replay p -").stdin(File::open(desk.path("t")).unwrap()).output().unwrap();
+    let dir = WorkDir::new(POLICY, [gzip(&CSV[..30]), gzip(&CSV[30..])].concat());
+    assert_eq!(dir.verdicts(""), "2:ok 3:ok 4:limited");
+    let piped = dir.command("replay p -").stdin(File::open(dir.path("t")).unwrap()).output().unwrap();
     Run::from(piped).succeeds().prints("p on standard input\n3 requests");
 }
 
 #[test]
 fn zeros_may_follow_a_gzip_member_and_other_bytes_may_not() {
-    let desk = Desk::new(POLICY, [gzip(&CSV[..30]), vec![0; 3], gzip(&CSV[30..]), vec![0; 300_000]].concat());
-    assert_eq!(desk.verdicts(""), "2:ok 3:ok 4:limited");
-    Desk::new(POLICY, [gzip(CSV), vec![0; 9], CSV.into()].concat()).run("replay p t").fails(1, "damaged");
+    let dir =
+        WorkDir::new(POLICY, [gzip(&CSV[..30]), vec![0; 3], gzip(&CSV[30..]), vec![0; 300_000]].concat());
+    assert_eq!(dir.verdicts(""), "2:ok 3:ok 4:limited");
+    WorkDir::new(POLICY, [gzip(CSV), vec![0; 9], CSV.into()].concat()).run("replay p t").fails(1, "damaged");
 }
 
 #[test]
@@ -68,9 +69,9 @@ fn bad_lines_are_counted_and_named_and_cost_no_others() {
     let rows =
         format!("1,a,,\nsoon,b,,\n3,\"c,,\n4,d\n5,e,-1,\n6,f,,maybe\n7,{long},,\n8,\"g\nh\",,\n,i,,\n");
     let traffic = [b"time,user_agent,duration,failed\n", rows.as_bytes(), b"9,\xe9,,\n10,a,,"].concat();
-    let desk = Desk::new(&format!("{POLICY}\nrule b {{ breaker 50% of 20 }}"), traffic);
-    assert_eq!(desk.verdicts(""), "2:ok 9:ok 13:limited");
-    desk.run("replay p t")
+    let dir = WorkDir::new(&format!("{POLICY}\nrule b {{ breaker 50% of 20 }}"), traffic);
+    assert_eq!(dir.verdicts(""), "2:ok 9:ok 13:limited");
+    dir.run("replay p t")
         .says("t: line 3: the time `soon` is neither")
         .says("line 4: a quote is never closed")
         .says("line 5: the header has 4 cells, and this row 2")
@@ -102,7 +103,7 @@ fn traffic_that_cannot_be_replayed_is_an_error_with_its_cause() {
         (&utf_16, "it is not UTF-8 text: save the file as UTF-8"),
         (&cut[..cut.len() - 12], "cut short or damaged"),
     ] {
-        assert_eq!(Desk::new(POLICY, traffic).run("replay p t").fails(1, cause).out, "");
+        assert_eq!(WorkDir::new(POLICY, traffic).run("replay p t").fails(1, cause).out, "");
     }
 }
 
@@ -111,10 +112,10 @@ fn fields_can_be_renamed_and_nested() {
     let line =
         |second, key| format!(r#"{{"ts":"2026-01-01 00:00:0{second}","header":{{"X-Key":{key}}}}}"#) + "\n";
     let traffic = [line(0, "7"), line(1, "\"7\""), line(2, "null"), line(3, "\"\"")].concat();
-    let desk = Desk::new("rule a { per header.x-key; limit 1/min }", traffic);
-    assert_eq!(desk.verdicts("--field time=ts --utc"), "1:ok 2:limited 3:ok 4:limited");
-    desk.run("replay p t --field time=ts --utc --field duration=took").fails(1, "`took`");
-    desk.run("replay p t --field tme=ts").fails(1, "`tme`");
+    let dir = WorkDir::new("rule a { per header.x-key; limit 1/min }", traffic);
+    assert_eq!(dir.verdicts("--field time=ts --utc"), "1:ok 2:limited 3:ok 4:limited");
+    dir.run("replay p t --field time=ts --utc --field duration=took").fails(1, "`took`");
+    dir.run("replay p t --field tme=ts").fails(1, "`tme`");
 }
 
 #[test]
@@ -123,8 +124,8 @@ fn an_access_log_has_the_path_that_the_server_served() {
         |target| format!("192.0.2.1 - al [01/Jan/2026:00:00:00 +0000] \"POST {target} HTTP/1.1\" 200 -\n");
     let policy =
         r#"rule a { when method == "POST" and path == "/login" and bytes == 0; per username; limit 1/s }"#;
-    let desk = Desk::new(policy, ["/login?next=/", "//login", "/%6cogin", "/logins"].map(line).concat());
-    assert_eq!(desk.verdicts("--field username=user"), "1:ok 2:limited 3:limited 4:ok");
+    let dir = WorkDir::new(policy, ["/login?next=/", "//login", "/%6cogin", "/logins"].map(line).concat());
+    assert_eq!(dir.verdicts("--field username=user"), "1:ok 2:limited 3:limited 4:ok");
 }
 
 #[test]
@@ -137,7 +138,7 @@ fn text_in_another_encoding_comes_with_the_cure() {
         (b"a,b\nJos\xe9,c", "--function f=t", "table t: line 2"),
         (b"\xff\xfea\0,\0b\0", "--function f=t", "table t: line 1"),
     ] {
-        Desk::new(POLICY, traffic).run(&format!("replay p t {options}")).fails(1, &cure(what));
+        WorkDir::new(POLICY, traffic).run(&format!("replay p t {options}")).fails(1, &cure(what));
     }
 }
 
@@ -151,9 +152,9 @@ fn times_that_may_be_serial_dates_get_a_warning() {
         ("46027\n86400", false),
         ("1767225600", false),
     ] {
-        let desk = Desk::new("rule a { limit 1/s }", format!("time\n{times}"));
+        let dir = WorkDir::new("rule a { limit 1/s }", format!("time\n{times}"));
         for call in ["replay p t", "replay p t --decisions"] {
-            assert_eq!(desk.run(call).succeeds().err.contains("serial dates"), warns, "{times}");
+            assert_eq!(dir.run(call).succeeds().err.contains("serial dates"), warns, "{times}");
         }
     }
 }
@@ -162,11 +163,11 @@ fn times_that_may_be_serial_dates_get_a_warning() {
 fn a_constant_stands_in_for_a_field() {
     let policy = "tier pro when plan == \"pro\"\nrule a { when has plan; limit 1/min; tier pro: 2/min }";
     let log = "h - - [01/Jan/2026:00:00:00 +0000] \"GET /\" 200 1\n".repeat(3);
-    let desk = Desk::new(policy, &log);
-    desk.run("replay p t").fails(1, "needs: `plan`").says("--set plan=VALUE");
-    assert_eq!(desk.verdicts("--set plan=free"), "1:ok 2:limited 3:limited");
-    assert_eq!(desk.verdicts("--set plan=pro"), "1:ok 2:ok 3:limited");
-    assert_eq!(desk.run("replay p t --set plan=").succeeds().prints("3 under no rule").err, "");
+    let dir = WorkDir::new(policy, &log);
+    dir.run("replay p t").fails(1, "needs: `plan`").says("--set plan=VALUE");
+    assert_eq!(dir.verdicts("--set plan=free"), "1:ok 2:limited 3:limited");
+    assert_eq!(dir.verdicts("--set plan=pro"), "1:ok 2:ok 3:limited");
+    assert_eq!(dir.run("replay p t --set plan=").succeeds().prints("3 under no rule").err, "");
     for (options, cause) in [
         ("--set plna=pro", "--set names `plna`"),
         ("--set time=1", "cannot give the time"),
@@ -174,15 +175,15 @@ fn a_constant_stands_in_for_a_field() {
         ("--set plan=a --field plan=user", "given twice"),
         ("--field plan=ip --field plan=user", "given twice"),
     ] {
-        desk.run(&format!("replay p t {options}")).fails(1, cause);
+        dir.run(&format!("replay p t {options}")).fails(1, cause);
     }
-    assert_eq!(Desk::new(policy, "time,plan\n1,free\n2,").verdicts("--set plan=pro"), "2:ok 3:ok");
-    assert_eq!(Desk::new(policy, r#"{"time":1,"plan":[]}"#).verdicts("--set plan=pro"), "1:ok");
-    let slots = Desk::new("rule a { limit 1 concurrent }", &log);
+    assert_eq!(WorkDir::new(policy, "time,plan\n1,free\n2,").verdicts("--set plan=pro"), "2:ok 3:ok");
+    assert_eq!(WorkDir::new(policy, r#"{"time":1,"plan":[]}"#).verdicts("--set plan=pro"), "1:ok");
+    let slots = WorkDir::new("rule a { limit 1 concurrent }", &log);
     assert_eq!(slots.verdicts("--set duration=1"), "1:ok 2:busy 3:busy");
 }
 
 #[test]
 fn the_help_names_every_field_of_the_replay() {
-    Desk::new("", "").run("replay --help").succeeds().prints("time, duration, failed or status");
+    WorkDir::new("", "").run("replay --help").succeeds().prints("time, duration, failed or status");
 }

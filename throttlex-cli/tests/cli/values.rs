@@ -1,6 +1,6 @@
 //! Units, and values that cannot be what their attribute means.
 
-use crate::desk::Desk;
+use crate::work_dir::WorkDir;
 
 const PER_IP: &str = "rule a { per ip; limit 2/min }";
 const SLOT: &str = "rule a { limit 1 concurrent }";
@@ -14,42 +14,42 @@ fn lines(field: &str, values: &[&str]) -> String {
 #[test]
 fn a_time_since_the_epoch_shows_its_unit() {
     for zeros in ["", "000", "000000", "000000000"] {
-        let desk = Desk::new(
+        let dir = WorkDir::new(
             "rule a { limit 1/2s }",
             format!("time\n1767603600{zeros}\n1767603601{zeros}\n1767603602{zeros}"),
         );
-        assert_eq!(desk.verdicts(""), "2:ok 3:limited 4:ok");
-        assert_eq!(desk.run("replay p t").prints("from 2026-01-05 09:00:00").err, "");
+        assert_eq!(dir.verdicts(""), "2:ok 3:limited 4:ok");
+        assert_eq!(dir.run("replay p t").prints("from 2026-01-05 09:00:00").err, "");
     }
 }
 
 #[test]
 fn a_small_time_is_asked_for_its_unit() {
-    let desk = Desk::new("rule a { limit 2/min }", "time\n0\n200\n400");
-    desk.run("replay p t").succeeds().says("--field time=time:ms");
-    assert_eq!(desk.verdicts("--field time=time:ms"), "2:ok 3:ok 4:limited");
-    assert_eq!(desk.run("replay p t --field time=time:s").succeeds().prints("denied 0").err, "");
+    let dir = WorkDir::new("rule a { limit 2/min }", "time\n0\n200\n400");
+    dir.run("replay p t").succeeds().says("--field time=time:ms");
+    assert_eq!(dir.verdicts("--field time=time:ms"), "2:ok 3:ok 4:limited");
+    assert_eq!(dir.run("replay p t --field time=time:s").succeeds().prints("denied 0").err, "");
 }
 
 #[test]
 fn a_date_may_have_a_column_of_its_own() {
-    let desk = Desk::new(
+    let dir = WorkDir::new(
         "rule a { limit 1/min }",
         "date,time\n2026-01-05,23:59:59\n06.01.2026,0:00:01\n2026-01-07,0:00:01",
     );
-    assert_eq!(desk.verdicts(""), "2:ok 3:limited 4:ok");
-    desk.run("replay p t").says("read as UTC");
-    assert_eq!(desk.run("replay p t --utc").succeeds().err, "");
+    assert_eq!(dir.verdicts(""), "2:ok 3:limited 4:ok");
+    dir.run("replay p t").says("read as UTC");
+    assert_eq!(dir.run("replay p t --utc").succeeds().err, "");
 }
 
 #[test]
 fn a_duration_in_whole_numbers_is_asked_for_its_unit() {
     for (unit, values) in [("ms", ["999", "1001", "5"]), ("ns", ["999000000", "1001000000", "5"])] {
-        let desk = Desk::new(SLOT, lines("Duration", &values));
-        desk.run("replay p t").succeeds().says("--field duration=duration:ms");
-        assert_eq!(desk.verdicts(&format!("--field duration=Duration:{unit}")), "1:ok 2:ok 3:busy");
+        let dir = WorkDir::new(SLOT, lines("Duration", &values));
+        dir.run("replay p t").succeeds().says("--field duration=duration:ms");
+        assert_eq!(dir.verdicts(&format!("--field duration=Duration:{unit}")), "1:ok 2:ok 3:busy");
     }
-    assert_eq!(Desk::new(SLOT, lines("duration", &["1", "0.5"])).run("replay p t").succeeds().err, "");
+    assert_eq!(WorkDir::new(SLOT, lines("duration", &["1", "0.5"])).run("replay p t").succeeds().err, "");
 }
 
 #[test]
@@ -57,10 +57,10 @@ fn a_field_that_the_policy_does_not_need_drops_no_line() {
     for field in ["duration", "failed", "status", "ip", "date"] {
         let traffic =
             lines(field, &["4200000000", "\"n/a n/a\"", "[{}]"]).replace("{\"time", "{\"user\":1,\"time");
-        let desk = Desk::new("rule a { per user; limit 2/min }", traffic);
+        let dir = WorkDir::new("rule a { per user; limit 2/min }", traffic);
         for options in [String::new(), format!("--field {field}={field}")] {
             assert_eq!(
-                desk.run(&format!("replay p t {options}")).succeeds().prints("a 3 2 1").err,
+                dir.run(&format!("replay p t {options}")).succeeds().prints("a 3 2 1").err,
                 "",
                 "{field}"
             );
@@ -71,8 +71,8 @@ fn a_field_that_the_policy_does_not_need_drops_no_line() {
 #[test]
 fn a_dash_is_no_value() {
     let policy = "rule a { when has user; limit 0/min }";
-    assert_eq!(Desk::new(policy, lines("user", &["\"-\""])).verdicts(""), "1:ok");
-    assert_eq!(Desk::new(policy, "time,user\n1,-").verdicts(""), "2:ok");
+    assert_eq!(WorkDir::new(policy, lines("user", &["\"-\""])).verdicts(""), "1:ok");
+    assert_eq!(WorkDir::new(policy, "time,user\n1,-").verdicts(""), "2:ok");
 }
 
 #[test]
@@ -81,18 +81,18 @@ fn an_address_may_have_a_port() {
         ["\"192.0.2.1:1\"", "\"192.0.2.1:2\"", "\"::ffff:192.0.2.1\""],
         ["\"[::1]:1\"", "\"[::1]\"", "\"::1\""],
     ] {
-        assert_eq!(Desk::new(PER_IP, lines("ip", &addresses)).verdicts(""), "1:ok 2:ok 3:limited");
+        assert_eq!(WorkDir::new(PER_IP, lines("ip", &addresses)).verdicts(""), "1:ok 2:ok 3:limited");
     }
 }
 
 #[test]
 fn what_is_no_address_is_named() {
     for value in ["192.0.2.1, 10.0.0.1", "access.log:192.0.2.1", "192.0.2", "3221225985"] {
-        let desk = Desk::new(PER_IP, lines("client", &[&format!("{value:?}")]));
-        desk.run("replay p t --field ip=client")
+        let dir = WorkDir::new(PER_IP, lines("client", &[&format!("{value:?}")]));
+        dir.run("replay p t --field ip=client")
             .fails(1, &format!("`ip` (from `client`) is `{value}`, which is no address"));
     }
-    let named = Desk::new(PER_IP, lines("ip", &["\"a.example\""; 3]));
+    let named = WorkDir::new(PER_IP, lines("ip", &["\"a.example\""; 3]));
     named
         .run("replay p t")
         .succeeds()
@@ -103,21 +103,21 @@ fn what_is_no_address_is_named() {
 #[test]
 fn the_client_is_found_behind_trusted_proxies() {
     let lists = ["\"1.1.1.1, 192.0.2.1, 10.0.0.1\"", "\"192.0.2.1,10.0.0.2, 10.0.0.3\"", "\"192.0.2.1\""];
-    let desk = Desk::new(PER_IP, lines("ip", &lists));
-    assert_eq!(desk.verdicts("--trust 10.0.0.0/8"), "1:ok 2:ok 3:limited");
-    assert_eq!(desk.verdicts("--field ip=ip:last"), "1:ok 2:ok 3:ok");
-    desk.run("replay p t --field ip=ip:last").says("--trust");
+    let dir = WorkDir::new(PER_IP, lines("ip", &lists));
+    assert_eq!(dir.verdicts("--trust 10.0.0.0/8"), "1:ok 2:ok 3:limited");
+    assert_eq!(dir.verdicts("--field ip=ip:last"), "1:ok 2:ok 3:ok");
+    dir.run("replay p t --field ip=ip:last").says("--trust");
 
     let line =
         |peer| format!("{peer} - - [05/Jan/2026:09:00:00 +0000] \"GET /\" 200 1 \"-\" \"-\" \"192.0.2.1\"\n");
-    let desk = Desk::new(PER_IP, ["10.0.0.1", "10.0.0.2", "198.51.100.1", "10.0.0.3"].map(line).concat());
-    assert_eq!(desk.verdicts("--format nginx-main --trust 10.0.0.0/8"), "1:ok 2:ok 3:ok 4:limited");
-    desk.run("replay p t --trust 10.0.0.0/8").says("--trust has no effect").says("--format nginx-main");
+    let dir = WorkDir::new(PER_IP, ["10.0.0.1", "10.0.0.2", "198.51.100.1", "10.0.0.3"].map(line).concat());
+    assert_eq!(dir.verdicts("--format nginx-main --trust 10.0.0.0/8"), "1:ok 2:ok 3:ok 4:limited");
+    dir.run("replay p t --trust 10.0.0.0/8").says("--trust has no effect").says("--format nginx-main");
 }
 
 #[test]
 fn a_number_is_never_guessed() {
-    let run = |policy, value| Desk::new(policy, format!("time;n\n1;{value}")).run("replay p t");
+    let run = |policy, value| WorkDir::new(policy, format!("time;n\n1;{value}")).run("replay p t");
     let cost = "rule a { limit 5000/min cost n }";
     for value in ["12.000", "1,200", "1 200", "1.234.567"] {
         run(cost, value).fails(1, &format!("line 2: `n` is `{value}`, which could be thousands"));
@@ -133,6 +133,6 @@ fn a_number_is_never_guessed() {
         .succeeds()
         .says("`n` is `1,200`, which is not a number");
     assert_eq!(run("rule a { when n > 1; limit 0/s }", "1.200").succeeds().prints("denied 1").err, "");
-    let breaker = Desk::new("rule a { breaker 50% of 2 }", "time,status\n1,OK");
+    let breaker = WorkDir::new("rule a { breaker 50% of 2 }", "time,status\n1,OK");
     breaker.run("replay p t").fails(1, "`status` is `OK`, which is no HTTP status");
 }

@@ -24,20 +24,20 @@ impl Probes {
         Self { out: VecDeque::new(), needed: needed.max(1) as usize }
     }
 
-    /// The time until a slot is free, when a probe holds one for at most `patience`.
-    pub fn wait(&self, patience: Micros, now: Micros) -> Micros {
+    /// The time until a slot is free, when a probe holds one for at most `timeout`.
+    pub fn wait(&self, timeout: Micros, now: Micros) -> Micros {
         let Some(in_the_way) = self.out.len().checked_sub(self.needed) else { return 0 };
         let sent = self.out[in_the_way].sent;
         let sent = if self.is_ahead_of(now) { sent.min(now) } else { sent };
-        sent.saturating_add(patience).saturating_sub(now)
+        sent.saturating_add(timeout).saturating_sub(now)
     }
 
-    /// Frees the slots that were held for `patience`, and follows a clock that has stepped far back.
-    pub fn expire(&mut self, patience: Micros, now: Micros) {
+    /// Frees the slots that were held for `timeout`, and follows a clock that has stepped far back.
+    pub fn expire(&mut self, timeout: Micros, now: Micros) {
         if self.is_ahead_of(now) {
             self.out.iter_mut().for_each(|probe| probe.sent = probe.sent.min(now));
         }
-        let expired = self.out.partition_point(|probe| probe.sent.saturating_add(patience) <= now);
+        let expired = self.out.partition_point(|probe| probe.sent.saturating_add(timeout) <= now);
         self.out.drain(..expired);
     }
 

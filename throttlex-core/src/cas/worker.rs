@@ -224,7 +224,7 @@ impl QueuedCall {
     }
 
     fn answer(self, answer: CasResult) {
-        // Makes room before the caller hears, as it may call again at once.
+        // Makes room before the caller is answered, as it may call again at once.
         drop(self._unanswered);
         let _caller_may_be_gone = self.call.reply.send(answer);
     }

@@ -12,19 +12,19 @@ use crate::testing;
 static NAMED: LazyLock<Registry> = LazyLock::new(|| Registry::new(SystemClock));
 
 /// The limiter of one annotated function, built at its first call.
-pub struct Site {
+pub struct FunctionLimiter {
     limiter: OnceLock<Limiter>,
-    recipe: Recipe,
+    config: LimiterConfig,
 }
 
 /// What an attribute says of its limiter.
 #[must_use]
-pub struct Recipe {
+pub struct LimiterConfig {
     pub(super) limits: &'static str,
     pub(super) name: Option<&'static str>,
     pub(super) hook: Option<Setting>,
     function: &'static str,
-    /// Gives the type name of a closure in the function's `__THROTTLE_SITE`.
+    /// Gives the type name of a closure in the function's `__THROTTLE_LIMITER`.
     type_name: fn() -> &'static str,
     store: Option<Setting>,
     algorithm: Option<Setting>,
@@ -32,10 +32,10 @@ pub struct Recipe {
 
 type Setting = fn(LimiterBuilder) -> LimiterBuilder;
 
-impl Site {
-    /// A site that has built nothing yet.
-    pub const fn new(recipe: Recipe) -> Self {
-        Self { limiter: OnceLock::new(), recipe }
+impl FunctionLimiter {
+    /// Builds nothing yet.
+    pub const fn new(config: LimiterConfig) -> Self {
+        Self { limiter: OnceLock::new(), config }
     }
 
     /// The limiter for this call. One that belongs to a test's scope is kept alive in `scoped`.
@@ -49,18 +49,18 @@ impl Site {
 
     #[cold]
     fn find<'a>(&'static self, scoped: &'a mut Option<Arc<Limiter>>) -> &'a Limiter {
-        let recipe = &self.recipe;
+        let config = &self.config;
         if let Some(registry) = testing::current() {
-            return scoped.insert(registry.limiter(recipe));
+            return scoped.insert(registry.limiter(config));
         }
-        self.limiter.get_or_init(|| match (recipe.store, recipe.name) {
-            (None, Some(_)) => Limiter::clone(&NAMED.limiter(recipe)),
-            (store, _) => recipe.build(store.unwrap_or(std::convert::identity)),
+        self.limiter.get_or_init(|| match (config.store, config.name) {
+            (None, Some(_)) => Limiter::clone(&NAMED.limiter(config)),
+            (store, _) => config.build(store.unwrap_or(std::convert::identity)),
         })
     }
 }
 
-impl Recipe {
+impl LimiterConfig {
     /// Limits that the macro has checked. The rule has the function's name and the limiter its whole path, unless
     /// they are given a [`name`](Self::name).
     pub const fn new(limits: &'static str, function: &'static str, type_name: fn() -> &'static str) -> Self {
@@ -91,7 +91,7 @@ impl Recipe {
     /// Such as `app::Client::fetch`. Unlike `module_path!`, a type name tells the methods of two types apart.
     fn path(&self) -> &'static str {
         let path =
-            (self.type_name)().rsplit_once("::__THROTTLE_SITE").map_or(self.function, |(path, _)| path);
+            (self.type_name)().rsplit_once("::__THROTTLE_LIMITER").map_or(self.function, |(path, _)| path);
         path.trim_end_matches("::{{closure}}")
     }
 

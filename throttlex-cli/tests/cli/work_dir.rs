@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub struct Desk(TempDir);
+pub struct WorkDir(TempDir);
 
 pub struct Run {
     pub code: Option<i32>,
@@ -15,7 +15,7 @@ pub struct Run {
     pub err: String,
 }
 
-impl Desk {
+impl WorkDir {
     /// With a policy in the file `p`, and traffic in `t`.
     pub fn new(policy: &str, traffic: impl AsRef<[u8]>) -> Self {
         Self(TempDir::new().unwrap()).with("p", policy).with("t", traffic)
