@@ -95,14 +95,8 @@ impl Runtime {
     /// queued its call when this returns.
     pub(crate) fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
         let under_way = self.tasks.lock().0.clone();
-        let mut task = Box::pin(async move {
-            // This may run in a `Drop`, where a store's panic would abort the process.
-            let _panicked = AssertUnwindSafe(task).catch_unwind().await;
-            drop(under_way);
-        });
-        if task.as_mut().now_or_never().is_none() {
-            self.clock.spawn(task);
-        }
+        // This may run in a `Drop`, where a store's panic would abort the process.
+        self.clock.start(AssertUnwindSafe(task).catch_unwind().map(|_panicked| drop(under_way)).boxed());
     }
 
     /// Completes once the detached tasks that are under way are done, and the hook has heard of their events.

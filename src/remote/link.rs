@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use parking_lot::Mutex;
 use throttlex_core::breaker::BreakerState;
 use throttlex_core::time::{SECOND, micros};
@@ -149,28 +150,34 @@ impl Link {
 
     /// Changes a key's state. It goes past the breaker: these calls are few, and one that is left out
     /// leaks a slot or loses a block.
-    pub(crate) async fn amend(
+    pub(crate) fn amend(
         self: &Arc<Self>,
         scope: Scope,
         key: KeyBytes,
         action: Action,
-    ) -> Result<Few<Receipt>, StoreError> {
-        let answer = self.amend_quietly(scope, key, action).await;
-        answer.map_err(|error| error.inner().clone()).inspect_err(|error| self.emit_error(error))
+    ) -> impl Future<Output = Result<Few<Receipt>, StoreError>> {
+        let report = |error: StoreError| {
+            self.emit_error(&error);
+            error.inner().clone()
+        };
+        self.amend_quietly(scope, key, action).map_err(report)
     }
 
-    /// As [`amend`](Self::amend), with no event.
-    pub(super) async fn amend_quietly(
+    /// As [`amend`](Self::amend), with no event. As an `async fn`, each of the two would hold another copy of `action`.
+    pub(super) fn amend_quietly(
         self: &Arc<Self>,
         scope: Scope,
         key: KeyBytes,
         action: Action,
-    ) -> Result<Few<Receipt>, StoreError> {
-        let (node, sent) = (self.place(&scope, &key).node, self.runtime.now());
+    ) -> impl Future<Output = Result<Few<Receipt>, StoreError>> {
+        let node = self.place(&scope, &key).node;
         let amendment = Amendment { scope, key, action, timeout: self.timeout(node) };
-        let answer = self.timed(node, &scope, amendment.timeout, self.store.amend(&amendment)).await;
-        self.observe(node, (&scope, &key), answer.as_ref().err(), sent);
-        answer
+        async move {
+            let (Amendment { scope, key, timeout, .. }, sent) = (&amendment, self.runtime.now());
+            let answer = self.timed(node, scope, *timeout, self.store().amend(&amendment)).await;
+            self.observe(node, (scope, key), answer.as_ref().err(), sent);
+            answer
+        }
     }
 
     /// Decides something that is no request, and so goes past the breaker.
@@ -196,13 +203,18 @@ impl Link {
         sent: Micros,
     ) -> Result<Verdict, StoreError> {
         self.check_calendars(charges)?;
-        let answer = match self.store.decide_now(charges) {
+        let mut answer = match self.store.decide_now(charges) {
             Some(answer) => answer,
             None => {
-                self.timed(node, &charges.parts[0].scope, charges.timeout, self.store.decide(charges)).await
+                self.timed(node, &charges.parts[0].scope, charges.timeout, self.store().decide(charges)).await
             }
         };
-        let answer = answer.and_then(|verdict| well_formed(verdict, charges));
+        // A store that leaves out a ruling must not thereby admit.
+        if answer.as_ref().is_ok_and(|verdict| !is_complete(verdict, charges)) {
+            answer = Err(StoreError::failed(
+                "its verdict lacks a ruling for each part with an outcome for each charge",
+            ));
+        }
         // A store that may not write still answers a read.
         if self.acceptance.load(Relaxed) != ACCEPTED
             && charges.mode != Mode::Peek
@@ -217,6 +229,11 @@ impl Link {
     #[inline]
     pub(super) fn node(&self, id: u32) -> &Node {
         if id == 0 { &self.first } else { self.other_node(id) }
+    }
+
+    /// A call through the `Arc`, which is a store too, would box its future a second time.
+    fn store(&self) -> &dyn Store {
+        &*self.store
     }
 
     fn other_node(&self, id: u32) -> &Node {
@@ -340,12 +357,6 @@ fn has_failed(error: Option<&StoreError>) -> Option<bool> {
     }
 }
 
-/// A store that leaves out a ruling must not thereby admit.
-fn well_formed(verdict: Verdict, charges: &Charges) -> Result<Verdict, StoreError> {
-    let asked = charges.parts.iter().map(|part| part.charges.len());
-    if verdict.iter().map(|ruling| ruling.outcomes.len()).eq(asked) {
-        Ok(verdict)
-    } else {
-        Err(StoreError::failed("its verdict lacks a ruling for each part with an outcome for each charge"))
-    }
+fn is_complete(verdict: &Verdict, charges: &Charges) -> bool {
+    verdict.iter().map(|ruling| ruling.outcomes.len()).eq(charges.parts.iter().map(|part| part.charges.len()))
 }

@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -31,10 +32,36 @@ struct TimerThread {
     thread: OnceLock<Thread>,
 }
 
+/// The waker of a task's first poll, which keeps the task until there is a reason to poll it again.
+#[derive(Default)]
+struct FirstWaker(Mutex<FirstPoll>);
+
+#[derive(Default)]
+struct FirstPoll {
+    is_woken: bool,
+    task: Option<BoxFuture<'static, ()>>,
+}
+
+/// Polls `task` here, and spawns it once it is woken. Spawning it at once would cost the caller a system call, to wake
+/// the task thread for a poll that finds nothing new.
+pub(super) fn start(mut task: BoxFuture<'static, ()>) {
+    let waker = Arc::new(FirstWaker::default());
+    if task.poll_unpin(&mut Context::from_waker(&Waker::from(waker.clone()))).is_ready() {
+        return;
+    }
+    let mut first = waker.0.lock();
+    if first.is_woken {
+        drop(first);
+        spawn(task);
+    } else {
+        first.task = Some(task);
+    }
+}
+
 pub(super) fn spawn(task: BoxFuture<'static, ()>) {
     let tasks = TASKS.get().get_or_init(|| {
         let (sender, tasks) = unbounded::<BoxFuture<'static, ()>>();
-        start("throttlex", || {
+        start_thread("throttlex", || {
             RUNS_TASKS.set(true);
             // A panic in somebody's store ends that task alone.
             block_on(tasks.for_each_concurrent(None, |task| AssertUnwindSafe(task).catch_unwind().map(drop)));
@@ -53,9 +80,16 @@ pub(super) fn sleep_until(deadline: Micros) -> BoxFuture<'static, ()> {
     Box::pin(Sleep::new(TIMERS.get().clone(), deadline))
 }
 
-fn start(name: &str, run: impl FnOnce() + Send + 'static) -> Thread {
+fn start_thread(name: &str, run: impl FnOnce() + Send + 'static) -> Thread {
     let thread = thread::Builder::new().name(name.into()).spawn(run);
     thread.expect("the system refused to start a thread for ThrottleX").thread().clone()
+}
+
+impl Wake for FirstWaker {
+    fn wake(self: Arc<Self>) {
+        let first = std::mem::replace(&mut *self.0.lock(), FirstPoll { is_woken: true, task: None });
+        first.task.into_iter().for_each(spawn);
+    }
 }
 
 impl TimerThread {
@@ -84,6 +118,6 @@ impl Alarm for TimerThread {
     }
 
     fn on_earlier_deadline(&self) {
-        self.thread.get_or_init(|| start("throttlex-timer", || TIMERS.get().run())).unpark();
+        self.thread.get_or_init(|| start_thread("throttlex-timer", || TIMERS.get().run())).unpark();
     }
 }

@@ -9,6 +9,7 @@ mod timers;
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 
 pub use manual::ManualClock;
@@ -68,6 +69,15 @@ impl AnyClock {
     #[inline(always)]
     pub fn is_system(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Polls `task` once on this thread, and leaves the rest of it to [`spawn`](Clock::spawn).
+    pub fn start(&self, mut task: BoxFuture<'static, ()>) {
+        match &self.0 {
+            None => background::start(task),
+            Some(clock) if task.as_mut().now_or_never().is_none() => clock.spawn(task),
+            Some(_) => {}
+        }
     }
 
     fn get(&self) -> &dyn Clock {

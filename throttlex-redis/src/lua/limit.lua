@@ -26,8 +26,7 @@
 if limit_at ~= loaded_at then
   local limit = parsed and parsed[limit_at]
   if limit then
-    name, least_size, offset, letter, period, count = limit[1], limit[2], limit[3], limit[4], limit[5], limit[6]
-    capacity, cost, up_to, ban, limit_end = limit[7], limit[8], limit[9], limit[10], limit[11]
+    name, least_size, offset, letter, period, count, capacity, cost, up_to, ban, limit_end = spread(limit)
   else
     name, least_size, offset, letter, period, count, capacity, cost, up_to, ban, limit_end =
       unpack('<I4c0I4sc1dddddd', text, limit_at)
