@@ -210,6 +210,24 @@ fn groups_of_lists_and_rules_on_many_keys() {
 }
 
 #[test]
+fn an_amendment_that_lists_one_limit_twice() {
+    let mut race = Race::new();
+    for (key, limit) in rates(50, MINUTE).into_iter().enumerate() {
+        let (part, ticket) = (part("twice", key, limit, 8), race.ticket());
+        let (charge, parts) = (part.charges[0], std::slice::from_ref(&part));
+        let receipt = race.decide(Mode::Hold { ticket, ttl: None }, parts)[0].outcomes[0].receipt;
+        let refund = Refund { quota: charge.quota, cost_name: None, receipt, charged: 8, amount: 2 };
+        let add = Action::Add { ticket: race.ticket(), charges: [charge; 2].into() };
+        for action in [Action::GiveBack([refund; 2].into()), add] {
+            block_on(join_all(race.pending.drain(..)));
+            race.amend(&part, action);
+            race.decide(Mode::Peek, parts);
+        }
+    }
+    race.finish();
+}
+
+#[test]
 fn many_permits_on_one_key_at_one_time() {
     let mut race = Race::new();
     let named = Charge {

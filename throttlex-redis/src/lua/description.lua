@@ -23,4 +23,6 @@ local calendars = rest_size > 0 and numbers ~= 1 and module('windows')(text, des
 -- How many times to charge each row, and whether admit.lua has to be asked even where the cost fits.
 local wanted = numbers == 0 and REFUND or action == 'add' and FORCE or action == 'denied' and 0 or times
 local is_unusual = wanted < 0 or has_up_to == 1
-local writes, always_opens = action ~= 'peek', action == 'block' or action == 'reset'
+local writes = action ~= 'peek'
+-- An amendment may list one limit several times, or change sections that it does not list.
+local always_opens = wanted < 0 and action ~= 'release' and action ~= 'renew'
