@@ -9,7 +9,7 @@ use throttlex::{Key, Limit, Limiter, OnFailure, Store, StoreError};
 use throttlex_test_support::Redis;
 
 /// Longer than any healthy server takes, however loaded the machine.
-pub const PATIENT: Duration = Duration::from_secs(60);
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 pub const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 pub fn connect(url: &str) -> RedisStore {
@@ -18,7 +18,7 @@ pub fn connect(url: &str) -> RedisStore {
 
 /// A limiter that admits nothing that Redis has not, and has no heartbeat.
 pub fn limiter(limits: &str, store: &RedisStore) -> Limiter {
-    let builder = Limiter::builder(limits).name("test").store(store.clone()).store_timeout(PATIENT);
+    let builder = Limiter::builder(limits).name("test").store(store.clone()).store_timeout(LONG_TIMEOUT);
     builder.on_failure(OnFailure::Deny).nodes(1).build().unwrap()
 }
 
@@ -28,11 +28,11 @@ pub fn part(rule: &str, key: impl Key, limit: Limit, cost: u64) -> Part {
 }
 
 pub fn charges(mode: Mode, parts: impl IntoIterator<Item = Part>) -> Charges {
-    Charges { mode, parts: parts.into_iter().collect(), timeout: PATIENT }
+    Charges { mode, parts: parts.into_iter().collect(), timeout: LONG_TIMEOUT }
 }
 
 pub fn amendment(part: &Part, action: Action) -> Amendment {
-    Amendment { scope: part.scope, key: part.key, action, timeout: PATIENT }
+    Amendment { scope: part.scope, key: part.key, action, timeout: LONG_TIMEOUT }
 }
 
 /// One unit of a million a year, which counts what has been charged to a key.
@@ -50,7 +50,7 @@ pub async fn count_within(store: &RedisStore, key: impl Key, timeout: Duration) 
 }
 
 pub fn count(store: &RedisStore, key: impl Key) -> Result<u64, StoreError> {
-    block_on(count_within(store, key, PATIENT))
+    block_on(count_within(store, key, LONG_TIMEOUT))
 }
 
 pub fn keys(redis: &Redis) -> Vec<String> {

@@ -13,7 +13,7 @@ use throttlex::store::{Mode, Part, Scope};
 use throttlex::{Key, Policy, PolicyLimiter, Request, Store, StoreError};
 use throttlex_test_support::{Cluster, Redis, wait_until};
 
-use crate::calls::{PATIENT, charges, connect, count, count_within, keys, unit};
+use crate::calls::{LONG_TIMEOUT, charges, connect, count, count_within, keys, unit};
 
 fn slot(store: &RedisStore, key: impl Key) -> u16 {
     store.place(&unit(()).scope, &key.to_key_bytes()).group.unwrap() as u16
@@ -45,7 +45,7 @@ fn keys_spread_and_a_failed_node_takes_only_its_own() {
 
     cluster.nodes[0].kill();
     cluster.nodes[1].freeze();
-    let timeout = |name| if owner(name) == 1 { Duration::from_millis(100) } else { PATIENT };
+    let timeout = |name| if owner(name) == 1 { Duration::from_millis(100) } else { LONG_TIMEOUT };
     let results = block_on(join_all(names.iter().map(|name| count_within(&store, name, timeout(name)))));
     for (name, result) in names.iter().zip(results) {
         let found = (owner(name), result);
@@ -79,7 +79,7 @@ fn rules_across_slots_are_charged_and_undone_and_cleared() {
     let policy: Policy =
         "rule user { per user; limit 5/day }\nrule org { per org; limit 2/day }".parse().unwrap();
     let builder = PolicyLimiter::builder(policy).name("shop").store(store.clone());
-    let limiter = builder.store_timeout(PATIENT).nodes(1).build().unwrap();
+    let limiter = builder.store_timeout(LONG_TIMEOUT).nodes(1).build().unwrap();
     assert_ne!(slot(&store, "ann"), slot(&store, "a"));
     let admitted = |org: &str| {
         let request = Request::new().with("user", "ann").with("org", org);

@@ -12,7 +12,7 @@ use throttlex::{Limiter, OnFailure, Policy, PolicyLimiter, Request, Store, Store
 use throttlex_test_support::{Cluster, Redis, Relay, Twemproxy, wait_until};
 
 use crate::calls::{
-    PATIENT, amendment, assert_every_key_expires, assert_fails, connect, count, count_within, keys, unit,
+    LONG_TIMEOUT, amendment, assert_every_key_expires, assert_fails, connect, count, count_within, keys, unit,
 };
 
 /// Enough that each server has some.
@@ -71,7 +71,7 @@ fn count_all(store: &RedisStore, timeout: Duration) -> Vec<Result<u64, StoreErro
 
 #[track_caller]
 fn assert_all_count(store: &RedisStore, expected: u64) {
-    count_all(store, PATIENT).into_iter().for_each(|count| assert_eq!(count.unwrap(), expected));
+    count_all(store, LONG_TIMEOUT).into_iter().for_each(|count| assert_eq!(count.unwrap(), expected));
 }
 
 /// Waits until every server answers, without charging any of [`KEYS`].
@@ -102,7 +102,7 @@ fn racing_rules_admit_exactly_their_limits(deployment: &mut Deployment) {
                   rule writes { when write == true; per user; limit 5/day fixed, 5 concurrent }";
     let builder = PolicyLimiter::builder(policy.parse::<Policy>().unwrap()).name("shop").nodes(1);
     let store = RedisStore::lazy(&deployment.url).unwrap();
-    let limiter = builder.store(store).store_timeout(PATIENT).build().unwrap();
+    let limiter = builder.store(store).store_timeout(LONG_TIMEOUT).build().unwrap();
     let request = |call: u64, write: bool| {
         Request::new().with("user", call % KEYS).with("org", call % 7).with("write", write)
     };
@@ -135,7 +135,7 @@ fn a_call_that_a_killed_server_had_fails_and_is_not_sent_again(deployment: &mut 
     let store = connect(&deployment.url);
     assert_all_count(&store, 1);
     deployment.servers.iter().for_each(Redis::freeze);
-    let mut sent = count_within(&store, 0, PATIENT).boxed();
+    let mut sent = count_within(&store, 0, LONG_TIMEOUT).boxed();
     assert!((&mut sent).now_or_never().is_none());
     assert!(matches!(
         block_on(count_within(&store, 0, Duration::from_millis(100))),
@@ -143,7 +143,7 @@ fn a_call_that_a_killed_server_had_fails_and_is_not_sent_again(deployment: &mut 
     ));
     deployment.servers.iter_mut().for_each(Redis::kill);
     assert_fails(block_on(sent), "");
-    count_all(&store, PATIENT).into_iter().for_each(|result| assert_fails(result, ""));
+    count_all(&store, LONG_TIMEOUT).into_iter().for_each(|result| assert_fails(result, ""));
     deployment.servers.iter_mut().for_each(Redis::restart);
     wait_for_recovery(&store);
     assert_all_count(&store, 1);
@@ -157,7 +157,7 @@ fn a_frozen_server_times_calls_out_and_charges_each_at_most_once(deployment: &mu
     assert!(count_all(&store, timeout).iter().all(|result| matches!(result, Err(StoreError::Timeout))));
     assert!(start.elapsed() >= timeout);
     deployment.servers.iter().for_each(Redis::thaw);
-    assert!(count_all(&store, PATIENT).iter().all(|count| matches!(count, Ok(2 | 3))));
+    assert!(count_all(&store, LONG_TIMEOUT).iter().all(|count| matches!(count, Ok(2 | 3))));
 }
 
 fn out_of_memory_charges_nothing(deployment: &mut Deployment) {
@@ -165,7 +165,7 @@ fn out_of_memory_charges_nothing(deployment: &mut Deployment) {
     assert_all_count(&store, 1);
     deployment.run(&["CONFIG", "SET", "maxmemory", "1"]);
     // twemproxy puts words of its own in place of `OOM`.
-    count_all(&store, PATIENT).into_iter().for_each(|result| assert_fails(result, ""));
+    count_all(&store, LONG_TIMEOUT).into_iter().for_each(|result| assert_fails(result, ""));
     deployment.run(&["CONFIG", "SET", "maxmemory", "0"]);
     assert_all_count(&store, 2);
 }
@@ -176,7 +176,7 @@ fn a_key_that_is_no_record_fails_alone(deployment: &mut Deployment) {
     for redis in &deployment.servers {
         keys(redis).iter().for_each(|key| redis.run::<()>(&["SET", key, "mine"]));
     }
-    let counts = count_all(&store, PATIENT);
+    let counts = count_all(&store, LONG_TIMEOUT);
     assert!(matches!(counts[0], Err(StoreError::BadState(_))));
     assert!(counts[1..].iter().all(|count| matches!(count, Ok(1))));
     block_on(store.amend(&amendment(&unit(0), throttlex::store::Action::Reset))).unwrap();

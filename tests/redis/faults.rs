@@ -15,7 +15,7 @@ use throttlex::{Limit, Reason, Store, StoreError};
 use throttlex_test_support::{Port, Proxy, Redis};
 
 use crate::calls::{
-    PATIENT, YEAR, amendment, assert_fails, charges, connect, count, count_within, keys, limiter, unit,
+    LONG_TIMEOUT, YEAR, amendment, assert_fails, charges, connect, count, count_within, keys, limiter, unit,
 };
 
 const BRIEF: Duration = Duration::from_millis(100);
@@ -27,7 +27,7 @@ fn a_flushed_script_is_loaded_again_and_order_is_kept() {
     for round in 0..3 {
         redis.run::<()>(&["SCRIPT", "FLUSH"]);
         let mut calls: Vec<_> =
-            (0..5_000).map(|_| count_within(&store, "k", PATIENT).boxed().shared()).collect();
+            (0..5_000).map(|_| count_within(&store, "k", LONG_TIMEOUT).boxed().shared()).collect();
         calls.iter_mut().for_each(|call| drop(call.clone().now_or_never()));
         let counts = block_on(join_all(calls)).into_iter().map(Result::unwrap);
         assert!(counts.eq(round * 5_000 + 1..=round * 5_000 + 5_000));
@@ -82,15 +82,15 @@ fn a_frozen_server_times_each_call_out_by_its_own_timeout() {
     let redis = Redis::start();
     let store = connect(&redis.url());
     redis.freeze();
-    let mut patient = count_within(&store, "patient", PATIENT).boxed();
-    assert!((&mut patient).now_or_never().is_none());
+    let mut waiting = count_within(&store, "waiting", LONG_TIMEOUT).boxed();
+    assert!((&mut waiting).now_or_never().is_none());
     for _ in 0..3 {
         let start = Instant::now();
         assert!(matches!(block_on(count_within(&store, "k", BRIEF)), Err(StoreError::Timeout)));
         assert!(start.elapsed() >= BRIEF);
     }
     redis.thaw();
-    assert_eq!(block_on(patient).unwrap(), 1);
+    assert_eq!(block_on(waiting).unwrap(), 1);
     // Only the first was sent: nothing follows a call that has timed out until the server answers.
     assert_eq!(count(&store, "k").unwrap(), 2);
 }
@@ -140,7 +140,7 @@ fn a_full_queue_refuses_checks_but_not_amendments_and_dropped_checks_are_discard
     let redis = Redis::start();
     redis.freeze();
     let store = RedisStore::builder(redis.url()).max_queue(3).lazy().unwrap();
-    let mut queued: Vec<_> = (0..3).map(|_| count_within(&store, "k", PATIENT).boxed()).collect();
+    let mut queued: Vec<_> = (0..3).map(|_| count_within(&store, "k", LONG_TIMEOUT).boxed()).collect();
     assert!(queued.iter_mut().all(|call| call.now_or_never().is_none()));
     assert!(matches!(count(&store, "k"), Err(StoreError::QueueFull)));
     assert_eq!(limiter("1/s", &store).check(()).blocking().unwrap_err().reason(), Reason::QueueFull);
@@ -166,7 +166,7 @@ fn a_key_that_is_no_record_fails_alone_until_it_is_reset() {
     redis.run::<()>(&["SET", &names[2], ""]);
     redis::cmd("SET").arg(&names[3]).arg(&record[..record.len() - 1]).exec(&mut redis.connection()).unwrap();
 
-    let results = block_on(join_all((0..500).map(|call| count_within(&store, call % 5, PATIENT))));
+    let results = block_on(join_all((0..500).map(|call| count_within(&store, call % 5, LONG_TIMEOUT))));
     for (call, result) in results.iter().enumerate() {
         assert!(
             matches!((call % 5, result), (0..4, Err(StoreError::BadState(_))) | (4, Ok(_))),

@@ -8,7 +8,7 @@ use throttlex_core::{
 use crate::request::{DETAILED, is_added, is_detailed, is_rate};
 
 /// The script's answer to one request, or to the run that it was in.
-pub(crate) struct Answer {
+pub(crate) struct ScriptResult {
     /// `width` numbers for each limit. If it `has_waits`, each limit's wait follows them, and each part ends with its ban.
     pub(crate) numbers: SmallVec<[f64; 8]>,
     pub(crate) width: u8,
@@ -19,7 +19,7 @@ pub(crate) struct Answer {
     pub(crate) _buffer: Vec<u8>,
 }
 
-impl Answer {
+impl ScriptResult {
     /// The verdict on the charges that were sent.
     #[inline]
     pub(crate) fn verdict(&self, charges: &Charges) -> Verdict {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use throttlex_core::StoreError;
 use tokio::sync::oneshot;
 
-use crate::answer::Answer;
+use crate::answer::ScriptResult;
 use crate::request::Request;
 
-pub(crate) type Reply = Result<Answer, StoreError>;
+pub(crate) type Reply = Result<ScriptResult, StoreError>;
 
 pub(crate) struct Call {
     pub(crate) request: Request,

@@ -139,10 +139,10 @@ fn surveying(server: &Server, survey: &Arc<Survey>, connection: Connection) -> S
 
 /// Whichever answers first: the idle connection or, once that is late, a new one.
 async fn verify_or_replace(server: Server, mut idle: Connection) -> Result<Progress, Error> {
-    let patience = 2 * idle.round_trip + PING_GRACE;
+    let wait = 2 * idle.round_trip + PING_GRACE;
     let verify = async { server.ping(&mut idle).await.map(|()| Progress::Verified(idle)) };
     let replace = async {
-        sleep(patience).await;
+        sleep(wait).await;
         server.distrust();
         server.connection().await.map(Progress::Opened)
     };

@@ -5,7 +5,7 @@ use redis::{Cmd, RedisWrite};
 use smallvec::SmallVec;
 use throttlex_core::Micros;
 
-use crate::answer::Answer;
+use crate::answer::ScriptResult;
 use crate::call::Call;
 use crate::request::{DETAILED, Request, double};
 use crate::windows::Refusal;
@@ -89,7 +89,7 @@ impl Plan {
         &self,
         calls: &mut [Call],
         reply: &[u8],
-        mut each: impl FnMut(&mut Call, Result<Answer, Refusal>),
+        mut each: impl FnMut(&mut Call, Result<ScriptResult, Refusal>),
     ) -> Option<()> {
         let mut reply = reply.as_chunks::<8>().0;
         let mut replies = SmallVec::<[_; 1]>::from_elem(RowReply::Refused(0), self.rows.len());
@@ -99,7 +99,7 @@ impl Plan {
         for (call, &(row, calls_before)) in calls.iter_mut().zip(&self.places) {
             let answer = match replies[row as usize] {
                 RowReply::Refused(redis_time) => Err(Refusal { redis_time }),
-                RowReply::Answered { admitted, numbers } => Ok(Answer {
+                RowReply::Answered { admitted, numbers } => Ok(ScriptResult {
                     numbers: numbers.iter().copied().map(f64::from_le_bytes).collect(),
                     width: self.rows[row as usize].width(&call.request),
                     has_waits: admitted < self.rows[row as usize].calls,

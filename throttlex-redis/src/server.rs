@@ -148,9 +148,9 @@ impl Shared {
     }
 
     async fn exchange(&self, pooled: &mut Pooled, commands: &Pipeline) -> Result<Vec<Value>, Error> {
-        let patience = REPLY_TIMEOUT + 4 * pooled.round_trip;
+        let wait = REPLY_TIMEOUT + 4 * pooled.round_trip;
         let replies = pooled.socket.redis.req_packed_commands(commands, 0, commands.len());
-        let replies = timeout(patience, replies).await.map_err(|_| self.silent())?;
+        let replies = timeout(wait, replies).await.map_err(|_| self.silent())?;
         pooled.used = Instant::now();
         replies.map_err(|error| self.error(format!("the connection was lost: {error}")))
     }
