@@ -72,8 +72,13 @@ impl Race {
         }
     }
 
-    fn finish(self) {
-        block_on(join_all(self.pending));
+    /// Compares the answers to the calls so far. The next call then starts a batch.
+    fn wait(&mut self) {
+        block_on(join_all(self.pending.drain(..)));
+    }
+
+    fn finish(mut self) {
+        self.wait();
         assert_every_key_expires(&[self.redis]);
     }
 
@@ -81,6 +86,10 @@ impl Race {
     fn play(mut self, steps: usize, pause: Duration, mut choose: impl FnMut(&mut StdRng) -> Vec<Part>) {
         let (mut random, mut held) = (StdRng::seed_from_u64(4), Vec::new());
         for _ in 0..steps {
+            // The script treats a key's first call in a batch differently from the later ones.
+            if random.random_bool(0.3) {
+                self.wait();
+            }
             let parts = choose(&mut random);
             let micros = random.random_range(0..=pause.as_micros() as u64) >> random.random_range(0..4);
             self.clock.advance(Duration::from_micros(if random.random_bool(0.2) { 0 } else { micros }));
@@ -174,7 +183,7 @@ fn lone_checks_on_many_keys() {
             let part = Part { ban: (key % 5 == 0).then_some(2_000_000), ..part("lone", key, limit, cost) };
             race.decide(Mode::Check, &[part]);
         }
-        block_on(join_all(race.pending.drain(..)));
+        race.wait();
     }
 }
 
@@ -205,7 +214,7 @@ fn groups_of_lists_and_rules_on_many_keys() {
             race.decide(mode, &parts);
             held.extend(parts.into_iter().filter(|_| mode != Mode::Check).map(|part| (part, ticket)));
         }
-        block_on(join_all(race.pending.drain(..)));
+        race.wait();
     }
 }
 
@@ -219,7 +228,7 @@ fn an_amendment_that_lists_one_limit_twice() {
         let refund = Refund { quota: charge.quota, cost_name: None, receipt, charged: 8, amount: 2 };
         let add = Action::Add { ticket: race.ticket(), charges: [charge; 2].into() };
         for action in [Action::GiveBack([refund; 2].into()), add] {
-            block_on(join_all(race.pending.drain(..)));
+            race.wait();
             race.amend(&part, action);
             race.decide(Mode::Peek, parts);
         }
