@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::{ManuallyDrop, take};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -28,11 +29,11 @@ use crate::limiter::ByKey;
 #[must_use = "a call does nothing until it is awaited, or `blocking` is called"]
 pub struct Call<'a, S, T = Allowed> {
     subject: S,
-    costs: Costs<'a>,
+    costs: ManuallyDrop<Costs<'a>>,
     verb: Verb,
     wait: Option<WaitMode>,
     priority: i32,
-    pending: Option<BoxFuture<'a, Conclusion>>,
+    pending: ManuallyDrop<Option<BoxFuture<'a, Conclusion>>>,
     grant: PhantomData<fn() -> T>,
 }
 
@@ -41,11 +42,11 @@ impl<'a, S, T> Call<'a, S, T> {
     pub(crate) fn new(subject: S, verb: Verb) -> Self {
         Self {
             subject,
-            costs: Costs::default(),
+            costs: ManuallyDrop::default(),
             verb,
             wait: None,
             priority: 0,
-            pending: None,
+            pending: ManuallyDrop::default(),
             grant: PhantomData,
         }
     }
@@ -60,14 +61,14 @@ impl<'a, S, T> Call<'a, S, T> {
 
     /// As [`cost`](Self::cost), but takes only as much of it as fits every limit that charges the request's own
     /// cost. [`Allowed::granted`] says how much. The request is denied, or waits, only if not even 1 fits.
-    #[inline]
+    #[inline(always)]
     pub fn cost_up_to(mut self, cost: u64) -> Self {
         (self.costs.own, self.costs.up_to) = (Some(cost.min(1)), cost);
         self
     }
 
     /// Sets the cost that limits written with `cost NAME` charge. Without it they deny as `invalid`.
-    #[inline]
+    #[inline(always)]
     pub fn cost_of(mut self, name: &'a str, cost: u64) -> Self {
         self.costs.named.push((name, cost));
         self
@@ -86,7 +87,7 @@ impl<'a, S, T> Call<'a, S, T> {
 
     /// As [`wait`](Self::wait), but gives up after `timeout`, and at once if the known wait is longer. The
     /// denial's `retry_after` counts the waiters ahead. A call to a remote store is seen to its end.
-    #[inline]
+    #[inline(always)]
     pub fn wait_at_most(mut self, timeout: Duration) -> Self {
         self.wait = Some(WaitMode::AtMost(micros(timeout)));
         self
@@ -133,7 +134,7 @@ impl<'a, S, T> Call<'a, S, T> {
 impl<'a, T> Call<'a, ByKey<'a>, T> {
     /// Uses these limits for this request in place of the limiter's own. What the key has used of a limit
     /// with the same algorithm, period and cost name still counts.
-    #[inline]
+    #[inline(always)]
     pub fn limits(mut self, limits: &'a Limits) -> Self {
         self.subject.limits = Some(limits);
         self
@@ -141,7 +142,7 @@ impl<'a, T> Call<'a, ByKey<'a>, T> {
 
     /// Gives the attributes that the limits read: a time zone (`in tz`) or an anchor (`from signup`). Costs that
     /// this call does not set come from there too.
-    #[inline]
+    #[inline(always)]
     pub fn attributes(mut self, attributes: &'a Request<'a>) -> Self {
         self.subject.request = Some(attributes);
         self
@@ -184,13 +185,29 @@ impl<'a, S, T> Call<'a, S, T> {
     where
         S: Subject<'a>,
     {
-        self.pending = Some(match (self.wait, first) {
+        *self.pending = Some(match (self.wait, first) {
             (None, Some(first)) => first,
             (mode, first) => {
                 let waits = mode.map(|mode| (mode, self.priority));
-                boxed(self.subject, std::mem::take(&mut self.costs), self.verb, waits, first)
+                boxed(self.subject, take(&mut *self.costs), self.verb, waits, first)
             }
         });
+    }
+
+    #[inline(never)]
+    fn free(&mut self) {
+        drop((take(&mut *self.pending), take(&mut *self.costs)));
+    }
+}
+
+/// Written by hand to be small enough to inline. The compiler then sees that a call which is being put together has
+/// nothing to free if an argument panics, and does not copy it from one method to the next.
+impl<S, T> Drop for Call<'_, S, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.pending.is_some() | self.costs.named.spilled() {
+            self.free();
+        }
     }
 }
 
@@ -225,7 +242,7 @@ fn block_on<F: Future>(future: F, answer: &mut Option<F::Output>) {
 }
 
 impl Grant for Allowed {
-    const IS_PERMIT: bool = false;
+    const VERB: Verb = Verb::Check;
 
     #[inline(always)]
     fn new(allowed: Allowed, _: Reservations) -> Self {

@@ -17,7 +17,10 @@ pub struct Allowed(Decision);
 pub struct Denied(Decision);
 
 /// What both answers hold. It borrows nothing and counts no references, and up to two limits lie inline.
+///
+/// Its small fields stay last. Were they first, a `Result` would keep its tag in them, and be copied byte by byte.
 #[derive(Clone, PartialEq, Eq)]
+#[repr(C)]
 pub(crate) struct Decision {
     pub(crate) limits: Statuses,
     /// 0 where no wait is known to help. An admission has no wait, and keeps its own cost here.
@@ -141,9 +144,9 @@ impl Decision {
 
     /// Tells a block from a ban, given the length of the deciding rule's `ban`.
     #[inline(always)]
-    pub(crate) fn note_ban(&mut self, ban: impl FnOnce() -> Option<Micros>) {
+    pub(crate) fn note_ban(&mut self, ban: impl FnOnce() -> Micros) {
         if self.reason == Some(Reason::Banned) {
-            self.is_blocked = ban().is_none_or(|ban| self.retry_after > ban);
+            self.is_blocked = self.retry_after > ban();
         }
     }
 

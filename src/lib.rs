@@ -56,7 +56,6 @@ mod hook_thread;
 pub mod http;
 mod into_terms;
 mod lease;
-mod limit_check;
 mod limiter;
 #[cfg(feature = "macros")]
 mod macro_support;

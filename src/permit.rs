@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use crate::decision::Allowed;
-use crate::engine::{Grant, Reservations, Settles};
+use crate::engine::{Grant, Reservations, Settles, Verb};
 use crate::health::HealthPass;
 
 /// An admitted request that is still under way. It dereferences to its [`Allowed`].
@@ -14,16 +14,17 @@ use crate::health::HealthPass;
 /// reports no outcome. On a shared store its slots are renewed in the background, and expire 30 s after a
 /// crash.
 ///
-/// Once polled, a settlement is seen through even if its future is dropped. If the store fails, the event
-/// hook hears of it, and the call is not repeated.
+/// Once polled, a settlement is seen through even if its future is dropped. If the store fails, the error
+/// goes to the event hook, and the call is not repeated.
 #[must_use = "dropping a permit frees its concurrency slots at once"]
+#[repr(C)] // For the same reason as `Decision`.
 pub struct Permit {
     allowed: Allowed,
     reservations: Reservations,
 }
 
 impl Grant for Permit {
-    const IS_PERMIT: bool = true;
+    const VERB: Verb = Verb::Acquire;
 
     #[inline(always)]
     fn new(allowed: Allowed, reservations: Reservations) -> Self {

@@ -83,9 +83,9 @@ impl Runtime {
 
     /// Tells metrics and the hook of the decision that a caller gets. Peeks are not reported.
     #[inline(always)]
-    pub(crate) fn report(&self, decision: &Decision, key: Option<&KeyBytes>) {
+    pub(crate) fn report(&self, decision: &Decision, key: Option<&KeyBytes>, _tier: Option<Name>) {
         #[cfg(feature = "metrics")]
-        self.observer.decision(decision);
+        self.observer.decision(decision, _tier);
         if decision.reason.is_some() && self.hook.is_some() {
             self.emit_denial(decision.clone(), key.copied());
         }
@@ -99,7 +99,7 @@ impl Runtime {
         self.clock.start(AssertUnwindSafe(task).catch_unwind().map(|_panicked| drop(under_way)).boxed());
     }
 
-    /// Completes once the detached tasks that are under way are done, and the hook has heard of their events.
+    /// Completes once the detached tasks that are under way are done, and their events have reached the hook.
     pub(crate) async fn tasks_done(&self) {
         let mut earlier = self.earlier_tasks.lock().await;
         earlier.push(mem::replace(&mut *self.tasks.lock(), unbounded()).1);

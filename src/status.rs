@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use throttlex_core::{Cost, Limit, Name, Quota, Standing};
+use throttlex_core::{Charge, Cost, Fit, Limit, Name, Outcome, Quota, Standing};
 
 /// Where a key stands under one limit, right after a decision.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,10 +70,23 @@ impl LimitStatus {
         self.reset & Self::DECIDING != 0
     }
 
+    /// A key that `is_banned` has nothing left.
     #[inline(always)]
-    pub(crate) fn new(rule: Name, quota: Quota, cost_name: Option<Name>, left: Standing, fits: bool) -> Self {
-        let reset = left.reset_after & (Self::EXCEEDED - 1) | if fits { 0 } else { Self::EXCEEDED };
-        Self { quota, remaining: left.remaining, reset, rule: Some(rule), cost_name }
+    pub(crate) fn new(rule: Name, charge: &Charge, outcome: &Outcome, is_banned: bool) -> Self {
+        let Standing { remaining, reset_after } = outcome.standing;
+        Self {
+            quota: charge.quota,
+            remaining: if is_banned { 0 } else { remaining },
+            reset: reset_after & (Self::EXCEEDED - 1)
+                | if outcome.fit == Fit::Now { 0 } else { Self::EXCEEDED },
+            rule: Some(rule),
+            cost_name: charge.cost_name,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn mark_deciding(&mut self) {
+        self.reset |= Self::DECIDING;
     }
 
     /// Whether the two are of one rule and limit.
@@ -110,40 +123,12 @@ impl LimitStatus {
 impl Statuses {
     pub(crate) const NONE: Self = Self { inline: [LimitStatus::BLANK; 2], spilled: None };
 
-    /// Makes places for `len` statuses where there were none. The caller [sets](Self::set) them all, in order.
+    /// Makes places for `len` statuses where there were none. The caller fills them all.
     #[inline(always)]
-    pub(crate) fn reserve(&mut self, len: usize) {
-        if len > 2 {
-            self.spilled = Some(Box::default());
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn set(&mut self, index: usize, status: LimitStatus) {
-        match &mut self.spilled {
-            Some(all) => all.push(status),
-            None => self.change(index, |place| *place = status),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn mark_deciding(&mut self, index: usize) {
-        self.change(index, |status| status.reset |= LimitStatus::DECIDING);
-    }
-
-    #[inline(always)]
-    pub(crate) fn leave_nothing(&mut self, index: usize) {
-        self.change(index, |status| status.remaining = 0);
-    }
-
-    /// Does nothing if there is no place at `index`.
-    #[inline(always)]
-    fn change(&mut self, index: usize, change: impl FnOnce(&mut LimitStatus)) {
-        match (&mut self.spilled, &mut self.inline, index) {
-            (Some(all), ..) => all.get_mut(index).map_or((), change),
-            (None, [first, _], 0) => change(first),
-            (None, [_, second], 1) => change(second),
-            (None, ..) => {}
+    pub(crate) fn allocate(&mut self, len: usize) -> &mut [LimitStatus] {
+        match self.inline.get_mut(..len) {
+            Some(inline) => inline,
+            None => self.spilled.insert(Box::new(SmallVec::from_elem(LimitStatus::BLANK, len))),
         }
     }
 

@@ -7,20 +7,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use throttlex_core::memory::InPlace;
+use throttlex_core::memory::RuleCheck;
 use throttlex_core::table::RowId;
 use throttlex_core::{
-    Action, Algorithm, Charge, Few, Fit, MAX_COUNT, MemoryStore, Micros, Mode, Name, OnFailure, Outcome,
-    Place, Reason, Refund, Standing, Ticket,
+    Action, Algorithm, Few, Fit, LimitCheck, MemoryStore, Micros, Mode, Name, OnFailure, Outcome, Place,
+    Reason, Refund, Standing, Ticket,
 };
 
-use super::costs::Prices;
+use super::costs::{Prices, largest_cost};
 use super::rule::ChargeLocation;
 use super::suspended::Suspended;
-use super::verdict::Verdict;
+use super::verdict::{self, RuleAnswer};
 use super::{Backend, Claim, Conclusion, Verb};
 use crate::health::HealthPass;
-use crate::limit_check::LimitCheck;
 use crate::remote::{Cause, LocalRequest, Remote, SLOT_TTL, StoreCall};
 
 pub(super) struct Attempt<'a> {
@@ -54,12 +53,13 @@ pub(super) struct Step {
     pub(super) row: RowId,
     /// Where its limits are among the attempt's.
     pub(super) limits: Range<usize>,
-    pub(super) ban: Option<Micros>,
+    /// 0 if it starts none.
+    pub(super) ban: Micros,
     pub(super) banned_for: Micros,
     pub(super) stage: Stage,
     pub(super) place: Place,
-    /// Why no wait can make its costs fit.
-    pub(super) hopeless: Option<Reason>,
+    /// Whether no wait can make its costs fit.
+    pub(super) is_hopeless: bool,
     /// A denial that is no store's ruling, and its wait.
     pub(super) refusal: Option<(Reason, Micros)>,
     /// Whether `on failure` has decided in place of the store, or memory was at its budget.
@@ -85,7 +85,7 @@ pub(super) enum Stage {
 #[inline(never)]
 pub(super) fn decide(
     claims: &[Claim<'_>],
-    prices: Prices<'_>,
+    prices: &Prices<'_>,
     verb: Verb,
     waits: bool,
     conclusion: &mut Conclusion,
@@ -94,16 +94,12 @@ pub(super) fn decide(
         (SmallVec::new(), SmallVec::new());
     let mut progress = Progress::new(verb);
     for claim in claims {
-        let (start, mut hopeless) = (limits.len(), None);
-        for entry in claim.limits.entries() {
-            let charge = prices.charge(entry);
-            if charge.cost > charge.quota.capacity() && hopeless != Some(Reason::Invalid) {
-                hopeless = prices.refusal(entry).or(hopeless);
-            }
-            limits.push(LimitCheck::new(charge));
-        }
-        progress.denied |= hopeless.is_some();
-        steps.push(Step { row: claim.row(), limits: start..limits.len(), hopeless, ..Step::default() });
+        let start = limits.len();
+        prices.push_checks(claim.limits, &mut limits);
+        let is_hopeless = (limits[start..].iter().zip(claim.limits.entries()))
+            .any(|(LimitCheck { charge, .. }, entry)| charge.cost > largest_cost(entry));
+        progress.denied |= is_hopeless;
+        steps.push(Step { row: claim.row(), limits: start..limits.len(), is_hopeless, ..Step::default() });
     }
     let mut attempt = Attempt { claims, steps: &mut steps, limits: &mut limits, progress: &mut progress };
     attempt.begin(waits);
@@ -119,8 +115,8 @@ impl Attempt<'_> {
     pub(super) fn begin(&mut self, waits: bool) {
         let Self { claims, steps, limits, progress } = self;
         let bans = !waits && !progress.denied;
-        for (Claim { rule, limits: list, key }, step) in claims.iter().zip(&mut **steps) {
-            step.ban = rule.ban.filter(|_| bans);
+        for (Claim { rule, limits: list, key, .. }, step) in claims.iter().zip(&mut **steps) {
+            step.ban = if bans { rule.ban } else { 0 };
             if rule.tracks_health(list) {
                 rule.end_corrections(|| rule.context.now());
                 match rule.context.health.enter(
@@ -138,7 +134,7 @@ impl Attempt<'_> {
             let Backend::Remote(remote, leases) = &rule.backend else { continue };
             let (checks, spends) =
                 (&mut limits[step.limits.clone()], progress.verb != Verb::Peek && !progress.denied);
-            if let Some(term) = rule.lease.filter(|_| step.hopeless.is_none())
+            if let Some(term) = rule.lease.filter(|_| !step.is_hopeless)
                 && let Some(answer) = leases.answer((&rule.scope, key, &step.row), checks, term, spends)
             {
                 (step.banned_for, step.slice, step.stage) =
@@ -181,9 +177,8 @@ impl Attempt<'_> {
     /// denied request was charged, and frees the slots that a check held while its other steps were decided.
     #[inline(always)]
     pub(super) fn end(&mut self, Conclusion { decision, reservations, .. }: &mut Conclusion) -> usize {
-        let (verb, denied, mut verdict) =
-            (self.progress.verb, self.progress.denied, Verdict::new(decision, self.limits.len()));
-        for (claim @ Claim { rule, limits, key }, step) in self.claims.iter().zip(&mut *self.steps) {
+        let (verb, denied) = (self.progress.verb, self.progress.denied);
+        for (claim @ Claim { rule, limits, key, .. }, step) in self.claims.iter().zip(&mut *self.steps) {
             let checks = &mut self.limits[step.limits.clone()];
             if step.charged.is_some() && (denied || verb == Verb::Check && limits.holds_slots()) {
                 step.take_back(claim, checks, self.progress.ticket, denied);
@@ -193,32 +188,19 @@ impl Attempt<'_> {
                 step.health =
                     rule.context.health.decided(&rule.target(key), pass, (limits, checks), decided, verb);
             }
-            for (LimitCheck { charge, outcome }, limit) in checks.iter().zip(limits.iter()) {
-                // Unless it is hopeless, the cost fits the limit but not this process's share or memory.
-                let never = || match step.hopeless {
-                    _ if charge.quota.needs_attributes() => Reason::Invalid,
-                    Some(Reason::Invalid) if charge.cost_name.is_none() || charge.cost <= MAX_COUNT => {
-                        Reason::Never
-                    }
-                    hopeless => hopeless.unwrap_or(Reason::StoreUnavailable),
-                };
-                verdict.limit(rule.scope.rule(), charge, outcome, never);
-                if rule.thresholds.is_some() && !denied && verb != Verb::Peek && !step.degraded {
-                    rule.warn(key, charge, &charge.quota, outcome);
-                }
-                if verb == Verb::Acquire && step.charged.is_some() {
-                    reservations.take(claim, limit, charge, outcome);
-                }
+            if rule.thresholds.is_some() && !denied && verb != Verb::Peek && !step.degraded {
+                checks.iter().for_each(|it| rule.warn(key, &it.charge, &it.charge.quota, &it.outcome));
             }
-            step.refusal.inspect(|(reason, wait)| verdict.refuse(*reason, *wait));
-            verdict.ruling(step.banned_for, step.degraded);
             let charged = step.charged.take();
             if verb == Verb::Acquire && (charged.is_some() || step.health.is_some()) {
                 let is_remote = charged == Some(ChargeLocation::Remote);
+                reservations.reserve(claim, step.row, if charged.is_some() { checks } else { &[] });
                 reservations.attach(claim, is_remote, self.progress.ticket, step.health.take());
             }
         }
-        verdict.finish(|index| self.claims[index].rule.scope.rule())
+        verdict::write(decision, (self.steps.len(), self.limits.len()), |index| {
+            self.steps[index].answer(&self.claims[index], self.limits)
+        })
     }
 
     /// Takes back all that it has done, as its caller has gone.
@@ -264,13 +246,10 @@ impl Attempt<'_> {
     /// Answers the asked step at `index` in its store's place: with all left if there is no `refusal`, or else nothing.
     pub(super) fn answer_unruled(&mut self, index: usize, refusal: Option<Reason>) {
         let step = &mut self.steps[index];
-        for LimitCheck { charge, outcome } in &mut self.limits[step.limits.clone()] {
+        for LimitCheck { charge, outcome, .. } in &mut self.limits[step.limits.clone()] {
             let remaining = if refusal.is_none() { charge.quota.capacity() } else { 0 };
-            let fit = if step.hopeless.is_some() && charge.cost > charge.quota.capacity() {
-                Fit::Never
-            } else {
-                Fit::Now
-            };
+            let fit =
+                if step.is_hopeless && charge.cost > charge.quota.capacity() { Fit::Never } else { Fit::Now };
             *outcome =
                 Outcome { fit, standing: Standing { remaining, reset_after: 0 }, ..Outcome::default() };
         }
@@ -335,9 +314,19 @@ impl Attempt<'_> {
 
     #[inline(never)]
     fn decide_in_memory(&mut self, store: &MemoryStore) {
-        let (mode, mut steps) = (self.mode(), SmallVec::new());
-        self.steps.iter_mut().filter(|step| step.stage == Stage::Asked).for_each(|step| steps.push(step));
-        let (admitted, evicted) = store.decide_in_place(mode, &mut Group { steps, limits: self.limits });
+        let (mode, mut rest) = (self.mode(), &mut *self.limits);
+        let mut rules: SmallVec<[RuleCheck<'_>; 4]> = SmallVec::new();
+        for step in &*self.steps {
+            let limits = rest.split_off_mut(..step.limits.len()).unwrap_or_default();
+            if step.stage == Stage::Asked {
+                rules.push(RuleCheck::new(step.row, limits, step.ban));
+            }
+        }
+        let (admitted, evicted) = store.decide_rules(&mode, &mut rules);
+        for (step, rule) in self.steps.iter_mut().filter(|step| step.stage == Stage::Asked).zip(&rules) {
+            (step.banned_for, step.degraded) = (rule.banned_for, step.degraded || rule.approximate);
+        }
+        drop(rules);
         self.accept(admitted, mode, ChargeLocation::Memory);
         self.claims[0].rule.context.emit_evictions(evicted);
     }
@@ -361,9 +350,8 @@ impl Attempt<'_> {
         let open = || (0..self.steps.len()).filter(|index| self.steps[*index].stage == Stage::Open);
         let mut first = open().next()?;
         if !open().all(|index| self.are_together(first, index)) {
-            let bans = |one: usize| {
-                open().any(|other| self.steps[other].ban.is_some() && self.are_together(one, other))
-            };
+            let bans =
+                |one: usize| open().any(|other| self.steps[other].ban > 0 && self.are_together(one, other));
             first = open()
                 .min_by_key(|index| (bans(*index), self.claims[*index].rule.backend.remote().is_some()))?;
         }
@@ -387,6 +375,14 @@ impl Attempt<'_> {
 }
 
 impl Step {
+    /// How it has been answered, given all the attempt's `limits`.
+    #[inline(always)]
+    pub(super) fn answer<'a>(&self, claim: &Claim<'_>, limits: &'a [LimitCheck]) -> RuleAnswer<'a> {
+        let &Self { banned_for, degraded, refusal, .. } = self;
+        let (name, limits) = (claim.rule.scope.rule(), &limits[self.limits.clone()]);
+        RuleAnswer { name, limits, banned_for, degraded, refusal }
+    }
+
     /// Frees its slots and, if `all`, gives back its rates too. Its outcomes then say what is left without them.
     #[inline(never)]
     fn take_back(
@@ -398,7 +394,7 @@ impl Step {
     ) {
         let Some(location) = self.charged.take() else { return };
         let mut refunds = Few::new();
-        for LimitCheck { charge, outcome } in &mut *checks {
+        for LimitCheck { charge, outcome, .. } in &mut *checks {
             let (quota, taken) = (charge.quota, outcome.taken);
             if outcome.fit != Fit::Now || taken == 0 || !all && quota.algorithm() != Algorithm::Concurrent {
                 continue;
@@ -426,49 +422,5 @@ impl Step {
             (false, ChargeLocation::Memory, _) => Action::GiveBack(refunds),
         };
         rule.free(location, **key, action);
-    }
-}
-
-/// The asked steps, for a store in memory.
-struct Group<'a> {
-    steps: SmallVec<[&'a mut Step; 4]>,
-    limits: &'a mut [LimitCheck],
-}
-
-impl InPlace for Group<'_> {
-    #[inline(always)]
-    fn rules(&self) -> usize {
-        self.steps.len()
-    }
-
-    #[inline(always)]
-    fn row(&self, rule: usize) -> RowId {
-        self.steps[rule].row
-    }
-
-    #[inline(always)]
-    fn limits(&self, rule: usize) -> usize {
-        self.steps[rule].limits.len()
-    }
-
-    #[inline(always)]
-    fn charge(&self, rule: usize, limit: usize) -> Charge {
-        self.limits[self.steps[rule].limits.start + limit].charge
-    }
-
-    #[inline(always)]
-    fn ban(&self, rule: usize) -> Option<Micros> {
-        self.steps[rule].ban
-    }
-
-    #[inline(always)]
-    fn on_outcome(&mut self, rule: usize, limit: usize, _: &Charge, outcome: &Outcome) {
-        self.limits[self.steps[rule].limits.start + limit].outcome = *outcome;
-    }
-
-    #[inline(always)]
-    fn on_ruling(&mut self, rule: usize, banned_for: Micros, approximate: bool) {
-        let step = &mut self.steps[rule];
-        (step.banned_for, step.degraded) = (banned_for, step.degraded || approximate);
     }
 }

@@ -1,7 +1,8 @@
 //! What a request costs under each of its limits.
 
-use throttlex_core::{Algorithm, Charge, Cost, Few, Limit, MAX_COUNT, Name, Quota, Reason};
-use throttlex_policy::Request;
+use smallvec::{Array, SmallVec};
+use throttlex_core::{Few, Limit, LimitCheck, Name, Quota};
+use throttlex_policy::{Limits, Request};
 
 use super::Claim;
 
@@ -28,37 +29,48 @@ impl<'a> Prices<'a> {
         Self { own: costs.own.or(request.map(Request::own_cost)).unwrap_or(1), named: &costs.named, request }
     }
 
-    /// A missing named cost, zone or anchor makes it a charge that can never fit.
-    #[inline(always)]
-    pub(super) fn charge(&self, entry @ (limit, quota): &(Limit, Quota)) -> Charge {
-        let (mut quota, mut cost) = (*quota, self.under(limit).unwrap_or(u64::MAX).min(MAX_COUNT + 1));
-        if quota.needs_attributes() {
-            quota = quota.with_calendar_of(&resolve(self.request, entry));
-            cost = if quota.needs_attributes() { MAX_COUNT + 1 } else { cost };
-        }
-        Charge { quota, cost_name: limit.cost_name(), cost, up_to: 0 }
+    /// Of a request that has only its `own` cost.
+    pub(super) fn of(own: u64) -> Self {
+        Self { own, named: &[], request: None }
     }
 
-    /// Why the request can never pass a limit, however long it waits.
+    /// Appends what the request asks of each of `limits`.
     #[inline(always)]
-    pub(super) fn refusal(&self, entry @ (limit, quota): &(Limit, Quota)) -> Option<Reason> {
-        if quota.needs_attributes() && resolve(self.request, entry).needs_attributes() {
-            return Some(Reason::Invalid);
-        }
-        let adapted = limit.adaptive.filter(|_| limit.burst.is_none()).map_or(0, |adaptive| adaptive.high);
-        self.under(limit).map_or(Some(Reason::Invalid), |cost| {
-            (cost > quota.capacity().max(adapted)).then_some(Reason::Never)
-        })
+    pub(super) fn push_checks<A: Array<Item = LimitCheck>>(&self, limits: &Limits, checks: &mut SmallVec<A>) {
+        let start = checks.len();
+        checks.extend_from_slice(limits.compiled());
+        self.price(limits, &mut checks[start..]);
     }
 
-    /// Whether one of these rules has a [`refusal`](Self::refusal).
+    /// Puts the request's costs, time zones and anchors into `checks`, which are copies of the compiled `limits`.
+    #[inline(always)]
+    pub(super) fn price(&self, limits: &Limits, checks: &mut [LimitCheck]) {
+        if self.own != 1 {
+            let own = checks.iter_mut().filter(|check| check.charge.takes_own_cost());
+            own.for_each(|check| check.charge.set_cost(self.own));
+        }
+        if limits.reads_attributes() {
+            self.look_up(limits, checks);
+        }
+    }
+
+    /// The request's cost under each of `limits`.
+    pub(super) fn under(&self, limits: &Limits) -> impl Iterator<Item = u64> + use<> {
+        let mut checks = Few::new();
+        self.push_checks(limits, &mut checks);
+        checks.into_iter().map(|check| check.charge.cost)
+    }
+
+    /// Whether the request can never pass one of these rules, however long it waits.
     pub(super) fn is_hopeless(&self, claims: &[Claim<'_>]) -> bool {
-        claims.iter().flat_map(|claim| claim.limits.entries()).any(|entry| self.refusal(entry).is_some())
+        claims.iter().any(|Claim { limits, .. }| {
+            self.under(limits).zip(limits.entries()).any(|(cost, entry)| cost > largest_cost(entry))
+        })
     }
 
     /// All that `claims` need of it, borrowing nothing.
     pub(super) fn to_costs(self, claims: &[Claim<'_>]) -> (Costs<'static>, Option<Box<Request<'static>>>) {
-        let given = |name: Name| Some((name.as_str(), named_cost(self.named, None, name, None)?));
+        let given = |name: Name| Some((name.as_str(), named_cost(self.named, None, name.as_str(), None)?));
         let limits = || claims.iter().flat_map(|claim| claim.limits.entries());
         let named = limits().filter_map(|(limit, _)| given(limit.cost_name()?)).collect();
         let is_read = limits().any(|(limit, quota)| limit.cost_name().is_some() || quota.needs_attributes());
@@ -66,33 +78,37 @@ impl<'a> Prices<'a> {
         (Costs { own: Some(self.own), up_to: 0, named }, request)
     }
 
-    #[inline(always)]
-    fn under(&self, limit: &Limit) -> Option<u64> {
-        match limit.cost {
-            Cost::Request if limit.algorithm == Algorithm::Concurrent => Some(1),
-            Cost::Request => Some(self.own),
-            Cost::Fixed(cost) => Some(cost),
-            Cost::Named(name) => named_cost(self.named, self.request, name, limit.default_cost),
+    #[inline(never)]
+    fn look_up(&self, limits: &Limits, checks: &mut [LimitCheck]) {
+        for (LimitCheck { charge, .. }, (limit, quota)) in checks.iter_mut().zip(limits.entries()) {
+            if let Some(name) = charge.cost_name {
+                match named_cost(self.named, self.request, name.as_str(), limit.default_cost) {
+                    Some(cost) => charge.set_cost(cost),
+                    None => charge.invalidate(),
+                }
+            }
+            if quota.needs_attributes() {
+                charge.set_calendar(&self.request.map_or(*quota, |request| request.quota_of(limit, quota)));
+                if charge.quota.needs_attributes() {
+                    charge.invalidate();
+                }
+            }
         }
     }
 }
 
-#[cold]
-#[inline(never)]
-fn resolve(request: Option<&Request<'_>>, (limit, quota): &(Limit, Quota)) -> Quota {
-    request.map_or(*quota, |request| request.quota_of(limit, quota))
+/// The largest cost that can ever pass a limit, however far its count adapts.
+pub(super) fn largest_cost((limit, quota): &(Limit, Quota)) -> u64 {
+    let adapted = limit.adaptive.filter(|_| limit.burst.is_none()).map_or(0, |adaptive| adaptive.high);
+    quota.capacity().max(adapted)
 }
 
 fn named_cost(
     given: &[(&str, u64)],
     request: Option<&Request<'_>>,
-    name: Name,
+    name: &str,
     default: Option<u64>,
 ) -> Option<u64> {
-    let name = name.as_str();
-    given
-        .iter()
-        .rfind(|(given, _)| *given == name)
-        .map(|(_, cost)| *cost)
-        .or_else(|| request.map_or(default, |request| request.named_cost_or(name, default)))
+    let given = given.iter().rfind(|(given, _)| *given == name).map(|(_, cost)| *cost);
+    given.or_else(|| request.map_or(default, |request| request.named_cost_or(name, default)))
 }

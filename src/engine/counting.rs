@@ -35,15 +35,16 @@ pub(super) struct Counted {
 impl Rule {
     /// This rule, counting only requests that end with one of these statuses or with none.
     pub(crate) fn counting(&self, statuses: &[u16]) -> Arc<Self> {
-        let tally = self.ban.map(|_| {
+        let tally = (self.ban > 0).then(|| {
             // No rule of a policy has a colon in its name.
             let scope = Scope::new(self.context.name, Name::new(&format!("{}:counted", self.scope.rule())));
-            Arc::new(Self { scope, ban: None, breaker: None, thresholds: None, ..self.clone() })
+            Arc::new(Self { scope, ban: 0, breaker: None, thresholds: None, ..self.clone() })
         });
         let with =
             |banning| Some(Arc::new(Counting { statuses: statuses.into(), tally: tally.clone(), banning }));
-        let banning = self.ban.map(|_| Arc::new(Self { counting: with(None), ..self.clone() }));
-        Arc::new(Self { ban: None, counting: with(banning), ..self.clone() })
+        let banning =
+            (self.ban > 0).then(|| Arc::new(Self { counting: with(None), is_plain: false, ..self.clone() }));
+        Arc::new(Self { ban: 0, counting: with(banning), is_plain: false, ..self.clone() })
     }
 
     pub(super) fn tally(&self) -> Option<&Arc<Self>> {
@@ -59,7 +60,7 @@ impl Counting {
 
 impl Counted {
     #[cold]
-    pub(super) fn new(claims: &[Claim<'_>], prices: Prices<'_>, verb: Verb, waits: bool) -> Box<Self> {
+    pub(super) fn new(claims: &[Claim<'_>], prices: &Prices<'_>, verb: Verb, waits: bool) -> Box<Self> {
         let (costs, request) = prices.to_costs(claims);
         Box::new(Self { claims: OwnedClaims::new(claims), costs, request, verb, waits })
     }
@@ -105,7 +106,7 @@ impl Counted {
     async fn decide(&self, claims: &[Claim<'_>], verb: Verb, conclusion: &mut Conclusion) -> usize {
         match attempt::decide(
             claims,
-            Prices::new(&self.costs, self.request.as_deref()),
+            &Prices::new(&self.costs, self.request.as_deref()),
             verb,
             self.waits,
             conclusion,

@@ -2,8 +2,8 @@
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use throttlex_core::KeyBytes;
 use throttlex_core::table::RowId;
+use throttlex_core::{Few, KeyBytes, Name};
 
 use super::costs::Prices;
 use super::counting::Counted;
@@ -37,15 +37,16 @@ pub(crate) struct Conclusion {
 #[derive(Clone, Copy)]
 pub(super) struct Obstacle {
     pub(super) row: RowId,
-    pub(super) key: KeyBytes,
+    key: KeyBytes,
+    tier: Option<Name>,
     /// Whether room can appear there with nobody in this process saying so.
     pub(super) changes_unannounced: bool,
 }
 
 /// What an admission gives.
 pub(crate) trait Grant: Send + Sized + 'static {
-    /// Whether it is a permit, and so keeps its reservations.
-    const IS_PERMIT: bool;
+    /// The verb that charges for one.
+    const VERB: Verb;
 
     fn new(allowed: Allowed, reservations: Reservations) -> Self;
 }
@@ -74,60 +75,61 @@ impl Pending {
 
 impl Obstacle {
     #[inline(always)]
-    pub(super) fn of(claim @ Claim { rule, limits, key }: &Claim<'_>) -> Self {
+    pub(super) fn of(claim @ &Claim { rule, limits, tier, key }: &Claim<'_>) -> Self {
         let changes_unannounced = rule.backend.remote().is_some() || rule.learns(limits);
-        Self { row: claim.row(), key: **key, changes_unannounced }
+        Self { row: claim.row(), key: *key, tier, changes_unannounced }
     }
 }
 
 impl Conclusion {
+    /// Reports a denial that was decided as a waiter's, now that it is final.
+    pub(super) fn report_denial(self, context: &Context, verb: Verb) -> Self {
+        if self.decision.reason.is_some() && verb != Verb::Peek {
+            let obstacle = self.obstacle.as_ref();
+            context.report(&self.decision, obstacle.map(|it| &it.key), obstacle.and_then(|it| it.tier));
+        }
+        self
+    }
+
     #[inline(always)]
     pub(crate) fn into_result<T: Grant>(self) -> Result<T, Denied> {
-        granted(self.decision, self.reservations)
-    }
-}
-
-#[inline(always)]
-fn granted<T: Grant>(decision: Decision, reservations: Reservations) -> Result<T, Denied> {
-    match decision.into_result() {
-        Ok(allowed) => Ok(T::new(allowed, reservations)),
-        Err(denied) => Err(denied),
+        // Taken apart here: moved whole, it would be copied whole.
+        let Self { decision, reservations, .. } = self;
+        match decision.into_result() {
+            Ok(allowed) => Ok(T::new(allowed, reservations)),
+            Err(denied) => Err(denied),
+        }
     }
 }
 
 /// Decides a request.
 ///
-/// For one limit in memory the steps of [`decide_into`] are compiled into the caller. The decision then stays in
+/// The steps of [`decide_into`] for one limit in memory are compiled into the caller. The decision then stays in
 /// registers, and what the caller does not read of it is never worked out.
 #[inline(always)]
 pub(crate) fn decide<T: Grant>(plan: &Plan<'_>, ask: &Ask<'_, '_>) -> Answer<T> {
-    if let ([claim], [], Verb::Check | Verb::Acquire) = (plan.claims, plan.shadows, ask.verb)
-        && ask.costs.up_to == 0
-        && let ([limit], Some(store)) = (claim.limits.entries(), in_memory::only_store(plan.claims))
+    if let (&[claim], [], 0) = (plan.claims, plan.shadows, ask.costs.up_to)
+        && claim.limits.is_single()
+        && ask.verb == T::VERB
+        && let [limit, ..] = claim.limits.compiled()
+        && let Some(store) = claim.rule.plain_store()
     {
         let prices = Prices::new(ask.costs, plan.request);
-        return in_memory::decide_single::<T, _>(
+        return in_memory::decide_single(
             store,
             (claim, limit),
             prices,
-            ask,
+            (T::VERB, ask.waits),
             #[inline(always)]
-            |mut decision, reservations| {
-                decision.note_ban(|| claim.rule.ban);
-                if !(ask.waits && decision.reason.is_some()) {
-                    ask.context.report(&decision, Some(claim.key));
-                }
-                Answer::Now(granted(decision, reservations))
+            |mut conclusion| {
+                conclude(ask.context, Some(&claim), (&[], &prices), T::VERB, ask.waits, &mut conclusion);
+                Answer::Now(conclusion.into_result())
             },
         );
     }
     let mut conclusion = Conclusion::default();
     match decide_into(&{ *plan }, &{ *ask }, &mut conclusion) {
-        None => {
-            // Taken apart here: moved whole, it would be copied whole.
-            let Conclusion { decision, reservations, .. } = conclusion;
-            Answer::Now(granted(decision, reservations))
-        }
+        None => Answer::Now(conclusion.into_result()),
         Some(pending) => Answer::Later(pending),
     }
 }
@@ -150,12 +152,12 @@ pub(super) fn decide_into(
         conclusion.decision.reason = plan.refusal;
         None
     } else {
-        match decide_rules(plan.claims, prices, verb, waits, conclusion) {
+        match decide_rules(plan.claims, &prices, verb, waits, conclusion) {
             Ok(deciding) => Some(&plan.claims[deciding]),
-            Err(suspended) => return Some(decide_later(suspended, plan.shadows, prices, verb, waits)),
+            Err(suspended) => return Some(decide_later(suspended, plan.shadows, &prices, verb, waits)),
         }
     };
-    conclude(context, deciding, (plan.shadows, prices), verb, waits, conclusion);
+    conclude(context, deciding, (plan.shadows, &prices), verb, waits, conclusion);
     None
 }
 
@@ -163,13 +165,13 @@ pub(super) fn decide_into(
 #[inline(always)]
 fn decide_rules(
     claims: &[Claim<'_>],
-    prices: Prices<'_>,
+    prices: &Prices<'_>,
     verb: Verb,
     waits: bool,
     conclusion: &mut Conclusion,
 ) -> Result<usize, Pending> {
-    match in_memory::only_store(claims) {
-        Some(store) => Ok(in_memory::decide(store, claims, prices, verb, waits, conclusion)),
+    match in_memory::decide(claims, prices, (verb, waits), conclusion) {
+        Some(deciding) => Ok(deciding),
         None if claims.iter().any(|claim| claim.rule.counting.is_some()) => {
             Err(Pending::Counted(Counted::new(claims, prices, verb, waits)))
         }
@@ -181,16 +183,22 @@ fn decide_rules(
 fn decide_later(
     mut suspended: Pending,
     shadows: &[Claim<'_>],
-    prices: Prices<'_>,
+    prices: &Prices<'_>,
     verb: Verb,
     waits: bool,
 ) -> BoxFuture<'static, Conclusion> {
-    let (shadows, (costs, request)) = (OwnedClaims::new(shadows), prices.to_costs(shadows));
+    // Few requests have any, and a small future is quicker to allocate and to resume.
+    let shadows =
+        (!shadows.is_empty()).then(|| Box::new((OwnedClaims::new(shadows), prices.to_costs(shadows))));
+    let own = prices.own;
     let concluded = async move {
         let mut conclusion = Conclusion::default();
         let deciding = suspended.resume(&mut conclusion).await;
-        let shadows = (&*shadows.borrow(), Prices::new(&costs, request.as_deref()));
-        conclude(&deciding.rule.context, Some(&deciding), shadows, verb, waits, &mut conclusion);
+        let (shadows, prices) = match shadows.as_deref() {
+            Some((claims, (costs, request))) => (claims.borrow(), Prices::new(costs, request.as_deref())),
+            None => (Few::new(), Prices::of(own)),
+        };
+        conclude(&deciding.rule.context, Some(&deciding), (&shadows, &prices), verb, waits, &mut conclusion);
         conclusion
     };
     concluded.boxed()
@@ -201,20 +209,20 @@ fn decide_later(
 fn conclude(
     context: &Context,
     deciding: Option<&Claim<'_>>,
-    (shadows, prices): (&[Claim<'_>], Prices<'_>),
+    (shadows, prices): (&[Claim<'_>], &Prices<'_>),
     verb: Verb,
     waits: bool,
     Conclusion { decision, reservations, obstacle }: &mut Conclusion,
 ) {
     decision.grant(prices.own);
-    decision.note_ban(|| deciding?.rule.ban);
+    decision.note_ban(|| deciding.map_or(0, |claim| claim.rule.ban));
     if decision.reason.is_some() && waits {
         *obstacle = deciding.map(Obstacle::of);
     } else if verb != Verb::Peek {
         if decision.reason.is_none() {
             shadows.iter().for_each(|shadow| try_shadow(shadow, prices, verb, waits, reservations));
         }
-        context.report(decision, deciding.map(|claim| claim.key));
+        context.report(decision, deciding.map(|claim| claim.key), deciding.and_then(|claim| claim.tier));
     }
 }
 
@@ -222,7 +230,7 @@ fn conclude(
 #[inline(never)]
 fn try_shadow(
     claim: &Claim<'_>,
-    prices: Prices<'_>,
+    prices: &Prices<'_>,
     verb: Verb,
     waits: bool,
     reservations: &mut Reservations,

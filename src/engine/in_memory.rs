@@ -1,151 +1,145 @@
-//! Rules on which one store in memory has the only say. It reads the claims and writes the decision.
+//! Rules on which one store in memory has the only say.
 
-use throttlex_core::memory::{InPlace, SingleAnswer};
-use throttlex_core::table::RowId;
-use throttlex_core::{Charge, Fit, Limit, MemoryStore, Micros, Mode, Outcome, Quota, Reason};
-use throttlex_policy::Limits;
+use arrayvec::ArrayVec;
+use throttlex_core::memory::{RuleCheck, SingleAnswer, SingleRequest};
+use throttlex_core::{Fit, LimitCheck, MAX_COUNT, MemoryStore, Micros, Mode, Outcome};
 
 use super::costs::Prices;
-use super::verdict::Verdict;
-use super::{Ask, Backend, Claim, Conclusion, Grant, Reservations, Rule, Verb};
+use super::verdict::{self, RuleAnswer};
+use super::{Claim, Conclusion, Reservations, Verb};
 use crate::decision::Decision;
 
-struct Request<'a> {
-    claims: &'a [Claim<'a>],
-    prices: Prices<'a>,
-    bans: bool,
-    verdict: Verdict<'a>,
-    /// For a permit.
-    reservations: Option<&'a mut Reservations>,
-}
+/// How many rules and limits lie on the stack. A request with more is left to an attempt.
+const MOST_RULES: usize = 8;
+const MOST_LIMITS: usize = 16;
 
-/// The store, if all `claims` lie in that one and none has a breaker, an adaptive limit, a `count when` or a `warn`.
+/// The store, if it has the only say on all `claims`.
 #[inline(always)]
-pub(super) fn only_store<'a>(claims: &'a [Claim<'_>]) -> Option<&'a MemoryStore> {
-    let (Claim { rule: first, limits, .. }, others) = claims.split_first()?;
-    let Backend::Memory(store) = &first.backend else { return None };
-    let is_plain = |rule: &Rule, limits: &Limits| {
-        !rule.tracks_health(limits) && rule.counting.is_none() && rule.thresholds.is_none()
-    };
-    let is_alike =
-        |Claim { rule, limits, .. }: &Claim<'_>| rule.store == first.store && is_plain(rule, limits);
-    (is_plain(first, limits) && others.iter().all(is_alike)).then_some(store)
+fn only_store<'a>(claims: &'a [Claim<'_>]) -> Option<&'a MemoryStore> {
+    let (first, others) = claims.split_first()?;
+    for Claim { rule, limits, .. } in others {
+        rule.plain_store().filter(|_| rule.store == first.rule.store && !limits.adapts())?;
+    }
+    first.rule.plain_store().filter(|_| !first.limits.adapts())
 }
 
-/// Decides into an empty `conclusion`, and says which claim has decided.
+/// Decides into an empty `conclusion` and says which claim has decided, unless the request is not for memory alone.
 #[inline(always)]
 pub(super) fn decide(
-    store: &MemoryStore,
     claims: &[Claim<'_>],
-    prices: Prices<'_>,
-    verb: Verb,
-    waits: bool,
+    prices: &Prices<'_>,
+    (verb, waits): (Verb, bool),
     conclusion: &mut Conclusion,
-) -> usize {
-    let Conclusion { decision, reservations, .. } = conclusion;
-    let verdict = Verdict::new(decision, claims.iter().map(|claim| claim.limits.entries().len()).sum());
-    let mut request = Request {
-        claims,
-        prices,
-        bans: !waits,
-        verdict,
-        reservations: (verb == Verb::Acquire).then_some(reservations),
-    };
-    claims[0].rule.context.emit_evictions(store.decide_in_place(mode(verb), &mut request).1);
-    request.verdict.finish(|index| claims[index].rule.scope.rule())
+) -> Option<usize> {
+    let (store, mut limits) = (only_store(claims)?, ArrayVec::new());
+    if let [claim] = claims {
+        push_checks(claim, prices, &mut limits)?;
+        let rule = RuleCheck::new(claim.row(), &mut limits, 0);
+        return Some(decide_checks(
+            store,
+            std::slice::from_ref(claim),
+            &mut [rule],
+            (verb, waits),
+            conclusion,
+        ));
+    }
+    claims.iter().try_for_each(|claim| push_checks(claim, prices, &mut limits))?;
+    let (mut rules, mut rest) = (ArrayVec::<_, MOST_RULES>::new(), &mut limits[..]);
+    for claim in claims {
+        let own = rest.split_off_mut(..claim.limits.compiled().len())?;
+        rules.try_push(RuleCheck::new(claim.row(), own, 0)).ok()?;
+    }
+    Some(decide_checks(store, claims, &mut rules, (verb, waits), conclusion))
 }
 
-/// As [`decide`], for one rule with one limit, and not for a peek. The decision goes to `conclude`, which is compiled
-/// apart for an admission, so that the usual answer is never tested for what it cannot be.
 #[inline(always)]
-pub(super) fn decide_single<T: Grant, R>(
+fn push_checks(
+    claim: &Claim<'_>,
+    prices: &Prices<'_>,
+    checks: &mut ArrayVec<LimitCheck, MOST_LIMITS>,
+) -> Option<()> {
+    let start = checks.len();
+    checks.try_extend_from_slice(claim.limits.compiled()).ok()?;
+    prices.price(claim.limits, &mut checks[start..]);
+    Some(())
+}
+
+/// As [`decide`], for one rule with a [single](throttlex_policy::Limits::is_single) limit, and not for a peek. The
+/// conclusion goes to `finish`, which is compiled apart for an admission.
+#[inline(always)]
+pub(super) fn decide_single<R>(
     store: &MemoryStore,
-    (claim, limit): (&Claim<'_>, &(Limit, Quota)),
+    (claim, LimitCheck { charge, .. }): (Claim<'_>, &LimitCheck),
     prices: Prices<'_>,
-    ask: &Ask<'_, '_>,
-    conclude: impl Fn(Decision, Reservations) -> R,
+    (verb, waits): (Verb, bool),
+    finish: impl Fn(Conclusion) -> R,
 ) -> R {
-    let (charge, ban) = (prices.charge(limit), claim.rule.ban.filter(|_| !ask.waits).unwrap_or(0));
-    let SingleAnswer { outcome, banned_for, approximate, evicted } = if T::IS_PERMIT {
-        store.decide_single::<true>(&claim.row(), &charge, ban)
-    } else {
-        store.decide_single::<false>(&claim.row(), &charge, ban)
-    };
-    ask.context.emit_evictions(evicted);
+    let cost = if charge.takes_own_cost() { prices.own.min(MAX_COUNT + 1) } else { charge.cost };
+    let request =
+        SingleRequest { row: claim.row(), charge, cost, ban: if waits { 0 } else { claim.rule.ban } };
+    let SingleAnswer { outcome, banned_for, approximate, evicted } =
+        store.decide_single(verb == Verb::Acquire, &request);
+    claim.rule.context.emit_evictions(evicted);
     let with = std::convert::identity(
         #[inline(always)]
         |fit: Fit, banned_for: Micros| {
-            let (rule, mut decision) = (claim.rule.scope.rule(), Decision::default());
-            let (mut verdict, mut reservations) = (Verdict::new(&mut decision, 1), Reservations::default());
-            verdict.limit(
-                rule,
-                &charge,
-                &Outcome { fit, ..outcome },
-                #[inline(always)]
-                || prices.refusal(limit).unwrap_or(Reason::StoreUnavailable),
-            );
-            verdict.ruling(banned_for, approximate);
-            verdict.finish(|_| rule);
-            decision.grant(prices.own);
-            if T::IS_PERMIT && decision.reason.is_none() {
-                reservations.take(claim, &limit.0, &charge, &outcome);
+            let (mut decision, mut reservations) = (Decision::default(), Reservations::default());
+            let mut limits = [LimitCheck::from(*charge)];
+            limits[0].outcome = Outcome { fit, ..outcome };
+            limits[0].charge.set_cost(cost);
+            if verb == Verb::Acquire && (fit, banned_for) == (Fit::Now, 0) {
+                reservations.reserve(&{ claim }, request.row, &{ limits });
             }
-            conclude(decision, reservations)
+            let name = claim.rule.scope.rule();
+            verdict::write(
+                &mut decision,
+                (1, 1),
+                #[inline(always)]
+                |_| RuleAnswer { name, limits: &limits, banned_for, degraded: approximate, refusal: None },
+            );
+            finish(Conclusion { decision, reservations, obstacle: None })
         },
     );
     if outcome.fit == Fit::Now && banned_for == 0 { with(Fit::Now, 0) } else { with(outcome.fit, banned_for) }
 }
 
+/// As [`decide`], with one of `rules` made for each claim.
 #[inline(always)]
-fn mode(verb: Verb) -> Mode {
-    match verb {
-        Verb::Peek => Mode::Peek,
-        Verb::Check => Mode::Check,
-        Verb::Acquire => Mode::COUNT,
-    }
-}
-
-impl InPlace for Request<'_> {
-    #[inline(always)]
-    fn rules(&self) -> usize {
-        self.claims.len()
-    }
-
-    #[inline(always)]
-    fn row(&self, rule: usize) -> RowId {
-        self.claims[rule].row()
-    }
-
-    #[inline(always)]
-    fn limits(&self, rule: usize) -> usize {
-        self.claims[rule].limits.entries().len()
-    }
-
-    #[inline(always)]
-    fn charge(&self, rule: usize, limit: usize) -> Charge {
-        self.prices.charge(&self.claims[rule].limits.entries()[limit])
-    }
-
-    #[inline(always)]
-    fn ban(&self, rule: usize) -> Option<Micros> {
-        let prices = self.prices;
-        self.claims[rule].rule.ban.filter(|_| self.bans && !prices.is_hopeless(self.claims))
-    }
-
-    #[inline(always)]
-    fn on_outcome(&mut self, rule: usize, limit: usize, charge: &Charge, outcome: &Outcome) {
-        let (claim, prices) = (&self.claims[rule], self.prices);
-        let entry = &claim.limits.entries()[limit];
-        let never = || prices.refusal(entry).unwrap_or(Reason::StoreUnavailable);
-        self.verdict.limit(claim.rule.scope.rule(), charge, outcome, never);
-        // A limit that is not charged can still be settled, so it is kept too. A denial drops them all.
-        if let (Some(reservations), Fit::Now) = (&mut self.reservations, outcome.fit) {
-            reservations.take(claim, &entry.0, charge, outcome);
+fn decide_checks(
+    store: &MemoryStore,
+    claims: &[Claim<'_>],
+    rules: &mut [RuleCheck<'_>],
+    (verb, waits): (Verb, bool),
+    Conclusion { decision, reservations, .. }: &mut Conclusion,
+) -> usize {
+    // Waiters start no bans, nor do costs that can never fit.
+    if !waits && claims.iter().any(|claim| claim.rule.ban > 0) {
+        let can_fit = |LimitCheck { charge, .. }: &LimitCheck| charge.cost <= charge.quota.capacity();
+        if rules.iter().all(|rule| rule.limits.iter().all(can_fit)) {
+            rules.iter_mut().zip(claims).for_each(|(rule, claim)| rule.ban = claim.rule.ban);
         }
     }
-
-    #[inline(always)]
-    fn on_ruling(&mut self, _: usize, banned_for: Micros, approximate: bool) {
-        self.verdict.ruling(banned_for, approximate);
+    let mode = match verb {
+        Verb::Peek => &Mode::Peek,
+        Verb::Check => &Mode::Check,
+        Verb::Acquire => &Mode::COUNT,
+    };
+    let len = rules.iter().map(|rule| rule.limits.len()).sum();
+    let (admitted, evicted) = store.decide_rules(mode, rules);
+    claims[0].rule.context.emit_evictions(evicted);
+    if admitted && verb == Verb::Acquire {
+        for (claim, rule) in claims.iter().zip(&*rules) {
+            reservations.reserve(claim, *rule.row(), rule.limits);
+        }
     }
+    verdict::write(
+        decision,
+        (rules.len(), len),
+        #[inline(always)]
+        |index| {
+            let RuleCheck { ref limits, banned_for, approximate, .. } = rules[index];
+            let name = claims[index].rule.scope.rule();
+            RuleAnswer { name, limits, banned_for, degraded: approximate, refusal: None }
+        },
+    )
 }

@@ -10,7 +10,7 @@ use futures::lock::Mutex;
 use smallvec::{SmallVec, smallvec};
 use throttlex_core::table::RowId;
 use throttlex_core::{
-    Action, Algorithm, Charge, Few, KeyBytes, MAX_COUNT, Name, Quota, Receipt, Refund, Ticket,
+    Action, Algorithm, Charge, CompiledCharge, Few, KeyBytes, MAX_COUNT, Name, Receipt, Refund, Ticket,
 };
 
 use super::rule::ChargeLocation;
@@ -29,10 +29,7 @@ pub(crate) enum Settles<'a> {
 /// What an admission has charged to one limit.
 #[derive(Clone, Copy)]
 pub(super) struct Taken {
-    pub(super) quota: Quota,
-    pub(super) cost_name: Option<Name>,
-    /// Whether the limit has a cost of its own, such as `cost 5`.
-    pub(super) is_fixed: bool,
+    pub(super) charge: CompiledCharge,
     pub(super) receipt: Receipt,
     pub(super) amount: u64,
 }
@@ -60,10 +57,10 @@ type Charged = SmallVec<[(Receipt, u64); 1]>;
 
 impl Settles<'_> {
     pub(super) fn reaches(&self, rule: Name, taken: &Taken) -> bool {
-        taken.quota.algorithm() != Algorithm::Concurrent
+        taken.charge.quota.algorithm() != Algorithm::Concurrent
             && match self {
-                Self::Own => taken.cost_name.is_none() && !taken.is_fixed,
-                Self::Named(name) => taken.cost_name.is_some_and(|own| own.as_str() == name),
+                Self::Own => taken.charge.takes_own_cost(),
+                Self::Named(name) => taken.charge.cost_name.is_some_and(|own| own.as_str() == name),
                 Self::Rule(name) => rule.as_str() == name,
                 Self::All => true,
             }
@@ -141,19 +138,14 @@ impl Ledger {
         async move { waiting.await.unwrap_or_default() }
     }
 
-    /// A call that fails is not repeated, as it may have been applied. The hook hears of it.
+    /// A call that fails is not repeated, as it may have been applied. The error goes to the hook.
     async fn tell_store(&self) {
         let mut charged = self.charged.lock().await;
         let (mut charges, mut raised, mut refunds) = (Few::new(), Few::new(), Few::new());
         for (index, ((taken, actual), charged)) in self.lines.iter().zip(charged.iter_mut()).enumerate() {
             let (actual, total): (u64, u64) = (actual.load(SeqCst), charged.iter().map(|part| part.1).sum());
             if actual > total {
-                charges.push(Charge {
-                    quota: taken.quota,
-                    cost_name: taken.cost_name,
-                    cost: actual - total,
-                    up_to: 0,
-                });
+                charges.push(Charge { cost: actual - total, ..*taken.charge });
                 charged.push((Receipt::default(), actual - total));
                 raised.push(index);
             }
@@ -232,8 +224,8 @@ impl Taken {
             excess -= amount;
             if amount > 0 {
                 refunds.push(Refund {
-                    quota: self.quota,
-                    cost_name: self.cost_name,
+                    quota: self.charge.quota,
+                    cost_name: self.charge.cost_name,
                     receipt,
                     charged: left,
                     amount,

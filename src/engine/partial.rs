@@ -6,9 +6,9 @@
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use throttlex_core::{Algorithm, Cost, Limit, Quota};
+use throttlex_core::{Limit, Quota};
 
-use super::costs::Prices;
+use super::costs::{Prices, largest_cost};
 use super::decide::decide_into;
 use super::plan::OwnedClaims;
 use super::{Ask, Claim, Conclusion, Costs, Plan, Verb};
@@ -29,28 +29,16 @@ pub(super) fn decide(plan: &Plan<'_>, ask: &Ask<'_, '_>, most: u64) -> BoxFuture
             let later = decide_into(&plan, &Ask { context, costs: &costs, verb, waits }, &mut conclusion);
             async move { if let Some(later) = later { later.await } else { conclusion } }
         };
-        let bans =
-            !waits && claims.iter().any(|claim| claim.rule.ban.is_some() || claim.rule.tally().is_some());
-        let own = limits(claims).filter(|(limit, _)| charges_own_cost(limit));
-        let mut cost = own
-            .map(|(limit, quota)| quota.capacity().max(limit.adaptive.map_or(0, |it| it.high)))
-            .fold(most, u64::min);
+        let bans = !waits && claims.iter().any(|claim| claim.rule.ban > 0 || claim.rule.tally().is_some());
+        let mut cost = limits(claims).flatten().map(largest_cost).fold(most, u64::min);
         while cost > 1 {
             // As a waiter, whose denial starts no ban and is not reported.
             let conclusion = attempt(cost, true).await;
             cost = match smaller_cost(claims, &conclusion.decision, cost) {
                 Some(smaller) => smaller,
-                None if conclusion.decision.reason.is_none() || waits || verb == Verb::Peek => {
-                    return conclusion;
-                }
-                None if bans => 1,
-                None => {
-                    context.report(
-                        &conclusion.decision,
-                        conclusion.obstacle.as_ref().map(|obstacle| &obstacle.key),
-                    );
-                    return conclusion;
-                }
+                None if conclusion.decision.reason.is_none() || waits => return conclusion,
+                None if bans && verb != Verb::Peek => 1,
+                None => return conclusion.report_denial(context, verb),
             };
         }
         attempt(1, waits).await
@@ -61,15 +49,13 @@ pub(super) fn decide(plan: &Plan<'_>, ask: &Ask<'_, '_>, most: u64) -> BoxFuture
 /// What to try next, if `cost` has been too much for a limit.
 fn smaller_cost(claims: &[Claim<'_>], decision: &Decision, cost: u64) -> Option<u64> {
     let statuses = limits(claims).zip(decision.limits.as_slice());
-    let exceeded = statuses.filter(|((limit, _), status)| charges_own_cost(limit) && status.exceeded());
+    let exceeded = statuses.filter(|(limit, status)| limit.is_some() && status.exceeded());
     // Under a lease, what remains can lie in pieces that no one charge can join.
     exceeded.map(|(_, status)| status.remaining()).min().map(|left| if left < cost { left } else { cost / 2 })
 }
 
-fn limits<'a>(claims: &'a [Claim<'_>]) -> impl Iterator<Item = &'a (Limit, Quota)> {
-    claims.iter().flat_map(|claim| claim.limits.entries())
-}
-
-fn charges_own_cost(limit: &Limit) -> bool {
-    limit.cost == Cost::Request && limit.algorithm != Algorithm::Concurrent
+/// For each limit of `claims`, itself if it charges the request's own cost.
+fn limits<'a>(claims: &'a [Claim<'_>]) -> impl Iterator<Item = Option<&'a (Limit, Quota)>> {
+    let all = claims.iter().flat_map(|Claim { limits, .. }| limits.entries().iter().zip(limits.compiled()));
+    all.map(|(entry, compiled)| compiled.charge.takes_own_cost().then_some(entry))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use throttlex_core::table::RowId;
-use throttlex_core::{Few, KeyBytes, Reason};
+use throttlex_core::{Few, KeyBytes, Name, Reason};
 use throttlex_policy::{Limits, Request};
 
 use super::{Context, Rule};
@@ -34,6 +34,8 @@ pub(crate) struct Plan<'a> {
 pub(crate) struct Claim<'a> {
     pub(crate) rule: &'a Arc<Rule>,
     pub(crate) limits: &'a Limits,
+    /// The tier that the limits are from.
+    pub(crate) tier: Option<Name>,
     pub(crate) key: &'a KeyBytes,
 }
 
@@ -52,16 +54,21 @@ impl Claim<'_> {
 }
 
 /// Claims that outlast their plan.
-pub(super) struct OwnedClaims(Few<(Arc<Rule>, Limits, KeyBytes)>);
+pub(super) struct OwnedClaims(Few<(Arc<Rule>, Limits, Option<Name>, KeyBytes)>);
 
 impl OwnedClaims {
     pub(super) fn new(claims: &[Claim<'_>]) -> Self {
-        Self(claims.iter().map(|claim| (claim.rule.clone(), claim.limits.clone(), *claim.key)).collect())
+        Self(
+            claims
+                .iter()
+                .map(|claim| (claim.rule.clone(), claim.limits.clone(), claim.tier, *claim.key))
+                .collect(),
+        )
     }
 
     pub(super) fn get(&self, index: usize) -> Claim<'_> {
-        let (rule, limits, key) = &self.0[index];
-        Claim { rule, limits, key }
+        let (ref rule, ref limits, tier, ref key) = self.0[index];
+        Claim { rule, limits, tier, key }
     }
 
     pub(super) fn borrow(&self) -> Few<Claim<'_>> {

@@ -75,7 +75,7 @@ impl Rule {
                 for usage in join_all(keys.iter().map(|key| self.usage(*key, limits))).await {
                     match usage {
                         Ok(usage) if score(&usage) >= least => _ = found.insert(*usage.key(), usage),
-                        // The hook has heard of a key that cannot be read, and the others are still of use.
+                        // A key that cannot be read has been reported to the hook, and the others are still of use.
                         Ok(_) | Err(StoreError::BadState(_)) => {}
                         Err(error) => return Err(error),
                     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use throttlex_core::table::RowId;
-use throttlex_core::{Action, Algorithm, Charge, Cost, Few, KeyBytes, Limit, Outcome, Refund, Ticket};
+use throttlex_core::{Action, Algorithm, Few, KeyBytes, LimitCheck, Ticket};
 use throttlex_policy::Limits;
 
 use super::ledger::{Ledger, Settles, Taken};
@@ -35,6 +35,7 @@ struct Contents {
 struct Reservation {
     rule: Arc<Rule>,
     key: KeyBytes,
+    row: RowId,
     location: ChargeLocation,
     /// One for each limit, unless nothing was charged.
     taken: Few<Taken>,
@@ -121,7 +122,7 @@ impl Reservations {
     /// Reports a cost's name that none of the limits has, unless some of them are not known.
     fn check_name(&self, which: &Settles<'_>) {
         let (Settles::Named(name), [first, ..]) = (which, self.held()) else { return };
-        let has_name = |taken: &Taken| taken.cost_name.is_some_and(|own| own.as_str() == name);
+        let has_name = |taken: &Taken| taken.charge.cost_name.is_some_and(|own| own.as_str() == name);
         let lacks_name = |held: &Reservation| !held.taken.is_empty() && !held.taken.iter().any(has_name);
         if self.later().is_empty() && self.held().iter().all(lacks_name) {
             first.rule.context.emit_unknown_cost(name);
@@ -141,21 +142,14 @@ impl Reservations {
         self.later().iter().for_each(|later| later.apply(move |reservations| reservations.record(failed)));
     }
 
-    /// Keeps what a limit of `claim` has taken, in memory unless the claim is then [attached](Self::attach).
+    /// Keeps what the limits of `claim` have taken, in memory unless the claim is then [attached](Self::attach).
+    /// A limit that has taken nothing can still be settled.
     #[inline(always)]
-    pub(super) fn take(&mut self, claim: &Claim<'_>, limit: &Limit, charge: &Charge, outcome: &Outcome) {
-        let (quota, cost_name, is_fixed) =
-            (charge.quota, charge.cost_name, matches!(limit.cost, Cost::Fixed(_)));
-        self.of(claim).taken.push(Taken {
-            quota,
-            cost_name,
-            is_fixed,
-            receipt: outcome.receipt,
-            amount: outcome.taken,
-        });
+    pub(super) fn reserve(&mut self, claim: &Claim<'_>, row: RowId, checks: &[LimitCheck]) {
+        self.contents().push(claim, row, checks);
     }
 
-    /// Keeps what else `claim` holds: slots under a remote store's `ticket`, and a way through its breaker.
+    /// Keeps what else the latest `claim` holds: slots under a remote store's `ticket`, and a way through its breaker.
     pub(super) fn attach(
         &mut self,
         claim: &Claim<'_>,
@@ -163,16 +157,21 @@ impl Reservations {
         ticket: Option<Ticket>,
         health: Option<HealthPass>,
     ) {
-        let (reservation, &Claim { rule, limits, key }) = (self.of(claim), claim);
+        let (Some(reservation), &Claim { rule, limits, key, .. }) = (self.contents().held.last_mut(), claim)
+        else {
+            return;
+        };
         reservation.health =
             health.map(|pass| Box::new((pass, limits.adapts().then(|| Limits::clone(limits)))));
         if is_remote {
             reservation.location = ChargeLocation::Remote;
         }
         if let Some(remote) = rule.backend.remote().filter(|_| limits.holds_slots()) {
-            let slots =
-                reservation.taken.iter().filter(|taken| taken.quota.algorithm() == Algorithm::Concurrent);
-            let mut slots = slots.map(|taken| (taken.cost_name, taken.amount)).peekable();
+            let slots = reservation
+                .taken
+                .iter()
+                .filter(|taken| taken.charge.quota.algorithm() == Algorithm::Concurrent);
+            let mut slots = slots.map(|taken| (taken.charge.cost_name, taken.amount)).peekable();
             // Slots that an outage has given are taken in the store once it is back.
             let ticket = ticket.filter(|_| is_remote).unwrap_or_else(Ticket::random);
             if slots.peek().is_some() {
@@ -192,27 +191,6 @@ impl Reservations {
         let later = Later(Arc::new(Mutex::new(Err(Vec::new()))));
         self.contents().later.push(later.clone());
         later
-    }
-
-    /// The reservation of the latest claim, which is new unless that has one.
-    #[inline(always)]
-    fn of(&mut self, &Claim { rule, key, .. }: &Claim<'_>) -> &mut Reservation {
-        let held = &mut self.contents().held;
-        if held.last().is_none_or(|last| !Arc::ptr_eq(&last.rule, rule)) {
-            let (rule, location, ledger) = (rule.clone(), ChargeLocation::Memory, OnceLock::new());
-            held.push(Reservation {
-                rule,
-                key: *key,
-                location,
-                taken: Few::new(),
-                ticket: None,
-                health: None,
-                ledger,
-                count: AtomicU8::new(UNDECIDED),
-            });
-        }
-        let last = held.len() - 1;
-        &mut held[last]
     }
 
     fn held(&self) -> &[Reservation] {
@@ -239,6 +217,25 @@ impl Drop for Reservations {
 }
 
 impl Contents {
+    fn push(&mut self, &Claim { rule, key, .. }: &Claim<'_>, row: RowId, checks: &[LimitCheck]) {
+        // Unlike `push`, this builds it in its place.
+        self.held.extend(std::iter::once_with(|| Reservation {
+            rule: rule.clone(),
+            key: *key,
+            row,
+            location: ChargeLocation::Memory,
+            taken: Few::new(),
+            ticket: None,
+            health: None,
+            ledger: OnceLock::new(),
+            count: AtomicU8::new(UNDECIDED),
+        }));
+        let Some(Reservation { taken, .. }) = self.held.last_mut() else { return };
+        for LimitCheck { charge, outcome, .. } in checks {
+            taken.push(Taken { charge: *charge, receipt: outcome.receipt, amount: outcome.taken });
+        }
+    }
+
     fn end(mut self: Box<Self>) {
         self.held.clear();
         self.later.clear();
@@ -321,13 +318,12 @@ impl Drop for Reservation {
             rule.free(ChargeLocation::Remote, *key, Action::Release(ticket));
         }
         if self.location == ChargeLocation::Memory {
-            for &Taken { quota, cost_name, receipt, amount, .. } in &self.taken {
-                if quota.algorithm() == Algorithm::Concurrent && amount > 0 {
-                    let slots = Refund { quota, cost_name, receipt, charged: amount, amount };
-                    rule.backend.memory().release(&RowId::new(&rule.scope, key), &slots);
-                    makes_room = true;
-                }
-            }
+            // A ledger can outlive its permit, and keeps the receipts of the rates.
+            let keeps =
+                |taken: &Taken| self.ledger.get().is_some() && Settles::All.reaches(rule.scope.rule(), taken);
+            let ended = self.taken.iter().filter(|taken| taken.amount > 0 && !keeps(taken));
+            makes_room =
+                rule.backend.memory().release(&self.row, ended.map(|taken| (&taken.charge, &taken.receipt)));
         }
         if let Some(health) = &self.health {
             makes_room |= rule.context.health.cancel(&rule.target(key), health.0);

@@ -25,7 +25,8 @@ pub(crate) struct Rule {
     pub(crate) context: Arc<Context>,
     /// Rules with the same store name have the same backend.
     pub(super) store: Name,
-    pub(super) ban: Option<Micros>,
+    /// 0 if it has none.
+    pub(super) ban: Micros,
     pub(super) lease: Option<Micros>,
     pub(crate) shadow: bool,
     /// The percentages of its `warn`.
@@ -36,6 +37,8 @@ pub(crate) struct Rule {
     pub(super) nodes: Option<u64>,
     pub(super) breaker: Option<BreakerVersion>,
     pub(super) counting: Option<Arc<Counting>>,
+    /// Whether it has no breaker, no `count when` and no `warn`.
+    pub(super) is_plain: bool,
     /// Set once the rule follows a vendor.
     pub(super) corrections: OnceLock<Arc<Corrections>>,
 }
@@ -81,7 +84,8 @@ impl Rule {
             scope: Scope::new(context.name, name),
             context: context.clone(),
             store,
-            ban: terms.ban.map(micros),
+            ban: terms.ban.map_or(0, micros),
+            is_plain: terms.breaker.is_none() && terms.warn.is_empty(),
             lease: terms.lease.map(micros),
             backend,
             shadow: terms.shadow,
@@ -94,6 +98,13 @@ impl Rule {
                 .breaker
                 .map(|settings| context.health.version(settings, previous.and_then(|rule| rule.breaker))),
         })
+    }
+
+    /// Its store, if that is in memory and has the only say on limits that do not adapt.
+    #[inline(always)]
+    pub(super) fn plain_store(&self) -> Option<&MemoryStore> {
+        let Backend::Memory(store) = &self.backend else { return None };
+        (self.is_plain && self.corrections.get().is_none()).then_some(store)
     }
 
     /// Whether this process enforces a share of its limits in an outage.
@@ -183,7 +194,7 @@ impl Rule {
     pub(super) fn free(self: &Arc<Self>, location: ChargeLocation, key: KeyBytes, action: Action) {
         let rule = self.clone();
         self.context.detach(async move {
-            // The hook hears of a failure. The charge then stays, which admits too little, never too much.
+            // A failure goes to the hook. The charge then stays, which admits too little, never too much.
             let _failed = rule.amend(location, key, action).await;
             rule.wake(&key);
         });

@@ -1,12 +1,11 @@
 //! An attempt that waits for a remote store, and so owns its state.
 
-use throttlex_core::{Action, Charges, Few, Micros, Mode, Reason, Ruling, StoreError, Verdict};
+use throttlex_core::{Action, Charges, Few, LimitCheck, Micros, Mode, Reason, Ruling, StoreError, Verdict};
 
 use super::attempt::{Attempt, Progress, Stage, Step};
 use super::plan::OwnedClaims;
 use super::rule::ChargeLocation;
 use super::{Backend, Claim, Conclusion};
-use crate::limit_check::LimitCheck;
 use crate::remote::{Cause, StoreCall, part};
 
 /// Dropping it before its end takes back whatever it has charged, as far as that can be done.
@@ -77,7 +76,12 @@ impl Attempt<'_> {
         let mode = self.remote_mode();
         let asked = self.claims.iter().zip(&*self.steps).filter(|(_, step)| step.stage == Stage::Asked);
         let parts = asked.map(|(claim, step)| {
-            part(claim.rule.scope, *claim.key, step.ban, &self.limits[step.limits.clone()])
+            part(
+                claim.rule.scope,
+                *claim.key,
+                (step.ban > 0).then_some(step.ban),
+                &self.limits[step.limits.clone()],
+            )
         });
         Charges { mode, parts: parts.collect(), timeout: call.timeout() }
     }

@@ -4,10 +4,8 @@
 //! rate, of which others take a part. So admissions are also held to the vendor's last word until its reset.
 
 use throttlex_core::time::{MILLISECOND, SECOND};
-use throttlex_core::{Algorithm, Cost, Micros, Name};
+use throttlex_core::{Algorithm, Cost, LimitCheck, Micros, Name};
 use throttlex_policy::Limits;
-
-use crate::limit_check::LimitCheck;
 
 /// How many of a key's costs can have an allowance, such as requests and three kinds of token.
 pub(super) const MOST_ALLOWANCES: usize = 4;
@@ -107,12 +105,12 @@ impl Allowance {
     pub(super) fn reserve(&mut self, cost: u64, now: Micros) {
         self.hold.take_if(|hold| now >= hold.until && (hold.probes.is_none() || now >= self.shared_until));
         let Some(hold) = &mut self.hold else { return };
-        if let Some((probes, patience)) = &mut hold.probes {
+        if let Some((probes, timeout)) = &mut hold.probes {
             if cost > hold.room {
                 // They double, so probes that get no answer hold nobody back for long.
                 (hold.room, *probes) = (cost.saturating_mul(*probes), probes.saturating_mul(2));
             }
-            hold.until = hold.until.max(now + *patience);
+            hold.until = hold.until.max(now + *timeout);
         }
         hold.room = hold.room.saturating_sub(cost);
     }
@@ -175,7 +173,7 @@ impl Allowance {
         let room = reading.remaining.saturating_sub(if is_shared { self.margin } else { 0 });
         let (mut pause, mut probes) = (reset, None);
         if is_shared {
-            let patience = (2 * latency).max(SECOND).min(reading.longest);
+            let timeout = (2 * latency).max(SECOND).min(reading.longest);
             self.exhausted = if room < self.last_cost && self.margin > 0 {
                 self.exhausted + u32::from(unseen == 0)
             } else {
@@ -187,8 +185,8 @@ impl Allowance {
             // Each probe takes from the margin, so those that find no room get rarer.
             let backoff =
                 (period.min(MINUTE) / PROBE_AFTER) * u64::from(self.exhausted.saturating_sub(1).min(3));
-            pause = pause.max(if unseen > 0 && !reading.refused { patience } else { backoff });
-            probes = Some((1, patience));
+            pause = pause.max(if unseen > 0 && !reading.refused { timeout } else { backoff });
+            probes = Some((1, timeout));
         }
         let until = now + pause.min(reading.longest);
         self.hold = Some(Hold { room: room.saturating_sub(unseen), until, probes });

@@ -53,7 +53,7 @@ struct AdaptiveLimit {
     used: Micros,
 }
 
-/// What the event hook has yet to hear.
+/// The changes that have not been reported to the event hook yet.
 pub(super) struct Changes {
     pub(super) breaker: Option<BreakerState>,
     /// Each limit with its old and its new count.
@@ -72,7 +72,7 @@ impl table::Entry for Entry {
     const CANDIDATES: usize = 32;
 
     #[inline]
-    fn key(&self) -> [u64; 2] {
+    fn key(&self, (): &()) -> [u64; 2] {
         self.row.key
     }
 
@@ -81,7 +81,7 @@ impl table::Entry for Entry {
     }
 
     #[inline]
-    fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self, (): &()) -> usize {
         self.health.bytes()
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use throttlex_core::breaker::{BreakerState, Pass};
 use throttlex_core::table::{Budget, RowId, RuleId, Table};
-use throttlex_core::{BreakerSettings, Fit, KeyBytes, Limit, Micros, Name, Quota, Reason};
+use throttlex_core::{BreakerSettings, Fit, KeyBytes, Limit, LimitCheck, Micros, Name, Quota, Reason};
 use throttlex_policy::Limits;
 
 use super::allowance::{MOST_ALLOWANCES, Reading, Sent};
@@ -14,7 +14,6 @@ use super::key_health::{BreakerVersion, Changes, Entry, KeyHealth};
 use super::report::Health;
 use crate::decision::Verb;
 use crate::event::Event;
-use crate::limit_check::LimitCheck;
 use crate::runtime::Runtime;
 
 pub(crate) struct HealthTable {
@@ -87,8 +86,9 @@ impl HealthTable {
             for (limit, LimitCheck { charge, .. }) in
                 limits.iter().zip(checks).filter(|(limit, _)| limit.adaptive.is_some())
             {
-                charge.quota = presented(limit, count(limit), charge.cost)
-                    .map_or(charge.quota, |adapted| adapted.with_calendar_of(&charge.quota));
+                if let Some(adapted) = presented(limit, count(limit), charge.cost) {
+                    charge.set_quota(adapted.with_calendar_of(&charge.quota));
+                }
             }
         };
         let hash = table.hash(&target.row);
@@ -154,7 +154,7 @@ impl HealthTable {
         pass
     }
 
-    /// Hears whether the request was admitted or else its key banned. Gives the pass back if a permit has to keep
+    /// Records whether the request was admitted or else its key banned. Gives the pass back if a permit has to keep
     /// it for an outcome.
     pub(crate) fn decided(
         &self,
@@ -195,7 +195,7 @@ impl HealthTable {
         keeps.then_some(HealthPass { admitted: now, spent, ..pass })
     }
 
-    /// Hears how a permit's work went, under `limits` if any of them adapts. Says whether a waiter may now pass
+    /// Records how a permit's work went, under `limits` if any of them adapts. Says whether a waiter may now pass
     /// sooner than it was told.
     pub(crate) fn record(
         &self,
@@ -249,7 +249,7 @@ impl HealthTable {
         self.runtime.emit_evictions(evicted);
     }
 
-    /// Hears that a request has gone well, and that its response says nothing of what is left.
+    /// Records that a request has gone well, and that its response says nothing of what is left.
     #[cfg(any(feature = "tower", feature = "reqwest"))]
     pub(crate) fn observe_nothing(&self, target: &Target<'_>, pass: HealthPass) {
         self.visit(target, pass, |health| health.allowances.iter_mut().for_each(|it| it.observe_nothing()));

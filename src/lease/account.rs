@@ -1,12 +1,11 @@
 //! One key's lease, as a pure state machine with time passed in.
 
-use throttlex_core::{Few, Fit, Micros, Refund, Ticket};
+use throttlex_core::{Few, Fit, LimitCheck, Micros, Refund, Ticket};
 
 use super::demand::Demand;
 use super::leased_limit::LeasedLimit;
 use super::leases::LeaseAnswer;
 use super::slice::{Grant, Order, Slice};
-use crate::limit_check::LimitCheck;
 
 /// A key is busy from this many requests in two half terms in a row.
 const BUSY: u64 = 6;
@@ -142,7 +141,8 @@ impl Account {
             Coverage::Slice(index) => Some(&self.slices[index]),
             Coverage::Denied | Coverage::Short => None,
         };
-        for (index, (limit, LimitCheck { charge, outcome })) in self.limits.iter().zip(checks).enumerate() {
+        for (index, (limit, LimitCheck { charge, outcome, .. })) in self.limits.iter().zip(checks).enumerate()
+        {
             outcome.standing = limit.standing(self.in_hand(index), now);
             match (slice, limit.wait(charge, now)) {
                 (Some(slice), _) => {

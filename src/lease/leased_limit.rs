@@ -1,10 +1,9 @@
 //! What a key's account knows of one of its limits.
 
-use throttlex_core::{Algorithm, Charge, Fit, Micros, Name, Quota, Refund, Standing};
+use throttlex_core::{Algorithm, Charge, Fit, LimitCheck, Micros, Name, Quota, Refund, Standing};
 
 use super::demand::Demand;
 use super::slice::Grant;
-use crate::limit_check::LimitCheck;
 
 /// One limit: the key's demand for it, and what the store last said of it.
 pub(super) struct LeasedLimit {
@@ -24,7 +23,7 @@ pub(super) struct LeasedLimit {
 
 impl LeasedLimit {
     pub(super) fn new(check: &LimitCheck, term: Micros) -> Self {
-        let Charge { quota, cost_name, .. } = check.charge;
+        let Charge { quota, cost_name, .. } = *check.charge;
         let freed = u128::from(quota.count()) * u128::from(term / 2) / u128::from(quota.period().max(1));
         // While a batch gathers in the store, a bucket must not fill up, and a sliding window loses that much of its count.
         let most = match quota.algorithm() {
@@ -87,7 +86,7 @@ impl LeasedLimit {
     }
 
     /// Takes in what the store has answered.
-    pub(super) fn learn(&mut self, LimitCheck { charge, outcome }: &LimitCheck, now: Micros) {
+    pub(super) fn learn(&mut self, LimitCheck { charge, outcome, .. }: &LimitCheck, now: Micros) {
         self.remaining = outcome.standing.remaining.min(self.quota.capacity());
         self.resets = now.saturating_add(outcome.standing.reset_after);
         self.is_short |= matches!(outcome.fit, Fit::After(_)) && charge.cost <= self.largest_batch;

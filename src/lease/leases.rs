@@ -5,11 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use throttlex_core::table::{Entry, RowId, RuleId, Share, Table};
-use throttlex_core::{KeyBytes, Micros, Scope, Ticket};
+use throttlex_core::{KeyBytes, LimitCheck, Micros, Scope, Ticket};
 use throttlex_policy::Terms;
 
 use super::account::{Account, Coverage};
-use crate::limit_check::LimitCheck;
 use crate::remote::Remote;
 
 /// Dropping it gives back what is unspent.
@@ -126,7 +125,7 @@ impl Leases {
         let (room, mut shard) =
             (self.table.room(&row, hash, now), self.table.lock(self.table.shard_of(hash)));
         let is_wanted = !self.closed.load(SeqCst) && shard.find(&row, hash, |_, _| true).is_none();
-        if is_wanted && shard.make_room(&room, lease.heap_bytes(), false) {
+        if is_wanted && shard.make_room(&room, lease.heap_bytes(&()), false) {
             shard.insert(&room, lease);
         }
     }
@@ -142,7 +141,7 @@ impl Entry for Lease {
     type Shared = ();
 
     #[inline]
-    fn key(&self) -> [u64; 2] {
+    fn key(&self, (): &()) -> [u64; 2] {
         self.row.key
     }
 
@@ -151,7 +150,7 @@ impl Entry for Lease {
     }
 
     #[inline]
-    fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self, (): &()) -> usize {
         size_of_val(&*self.account) + self.account.0.most_heap_bytes()
     }
 

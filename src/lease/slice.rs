@@ -1,8 +1,6 @@
 //! Units that the store has charged and this process may spend.
 
-use throttlex_core::{Algorithm, Few, Micros, Receipt, Ticket};
-
-use crate::limit_check::LimitCheck;
+use throttlex_core::{Algorithm, Few, LimitCheck, Micros, Receipt, Ticket};
 
 /// A request for a slice.
 pub(super) struct Order {
@@ -33,7 +31,7 @@ impl Slice {
     /// What an order gives that the store has admitted.
     pub(super) fn new(order: &Order, term: Micros) -> Self {
         // The store decided no earlier than the order was placed, so its window ends no earlier than this.
-        let windows = order.checks.iter().filter_map(|LimitCheck { charge, outcome }| {
+        let windows = order.checks.iter().filter_map(|LimitCheck { charge, outcome, .. }| {
             let left = outcome.standing.reset_after;
             (charge.quota.algorithm() == Algorithm::Fixed && left > 0).then_some(left - left / DRIFT)
         });

@@ -86,7 +86,7 @@ async fn fetch(remote: &Arc<Remote>, scope: Scope, key: KeyBytes, order: &mut Or
 
 async fn send_back(link: &Arc<Link>, scope: Scope, key: KeyBytes, refunds: Few<Refund>) {
     if !refunds.is_empty() {
-        // The hook hears of a failure. The units then stay charged, which admits too little.
+        // A failure goes to the hook. The units then stay charged, which admits too little.
         let _failed = link.amend(scope, key, Action::GiveBack(refunds)).await;
     }
 }

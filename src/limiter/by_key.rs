@@ -32,7 +32,7 @@ impl<'a> Subject<'a> for ByKey<'a> {
     fn plan<R>(&self, _reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
         let (Limiter { rule, limits, .. }, mut guard) = (self.limiter, None);
         let limits = self.limits.unwrap_or_else(|| limits.load(&mut guard));
-        let claim: &[Claim<'_>] = &[Claim { rule, limits, key: &self.key }];
+        let claim: &[Claim<'_>] = &[Claim { rule, limits, tier: None, key: &self.key }];
         if rule.shadow {
             decide(&Plan { shadows: claim, request: self.request, ..Plan::new(&[]) })
         } else {

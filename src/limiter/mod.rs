@@ -71,7 +71,7 @@ impl Limiter {
     }
 
     /// As [`check`](Self::check), and gives a [`Permit`], which holds concurrency and can be settled.
-    #[inline]
+    #[inline(always)]
     pub fn acquire<'a>(&'a self, key: impl Key) -> Call<'a, ByKey<'a>, Permit> {
         Call::new(ByKey::new(self, key.to_key_bytes()), Verb::Acquire)
     }

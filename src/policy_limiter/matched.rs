@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use throttlex_core::{KeyBytes, Reason};
-use throttlex_policy::{Flow, Limits, Request};
+use throttlex_core::{KeyBytes, Name, Reason};
+use throttlex_policy::{Flow, Limits, Match, Request};
 
 use super::{Loaded, Shared};
 use crate::engine::{Claim, Context, Plan, Rule, Subject};
@@ -25,7 +25,7 @@ pub(crate) struct Matched<'a> {
     request: &'a Request<'a>,
     refusal: Option<Reason>,
     /// In the order written, with shadow rules last.
-    rules: SmallVec<[(&'a Arc<Rule>, &'a Limits, KeyBytes); 4]>,
+    rules: SmallVec<[(&'a Arc<Rule>, &'a Limits, Option<Name>, KeyBytes); 4]>,
     enforced: usize,
 }
 
@@ -36,17 +36,21 @@ impl<'a> Matched<'a> {
         Self { context, request, refusal: None, rules: SmallVec::new(), enforced: 0 }
     }
 
-    /// Finds the rules. If it `reports`, the event hook hears of each key that lacks an attribute.
+    /// Finds the rules. If it `reports`, it raises an event for each key that lacks an attribute.
     pub(crate) fn evaluate(&mut self, policy: &'a Loaded, reports: bool) {
-        let flow = policy.evaluator.evaluate(self.request, |found| {
-            let rule = &policy.rules[found.rule];
-            self.rules.push((rule, found.limits, found.key));
-            self.enforced += usize::from(!rule.shadow);
-            if let Some(attribute) = found.missing.filter(|_| reports) {
-                let (rule, attribute) = (rule.scope.rule().as_str(), attribute.as_str());
-                self.context.emit(Event::MissingAttribute { rule, attribute });
-            }
-        });
+        let flow = policy.evaluator.evaluate(
+            self.request,
+            #[inline(always)]
+            |Match { rule, limits, tier, key, missing }| {
+                let rule = &policy.rules[rule];
+                self.rules.push((rule, limits, tier, key));
+                self.enforced += usize::from(!rule.shadow);
+                if let Some(attribute) = missing.filter(|_| reports) {
+                    let (rule, attribute) = (rule.scope.rule().as_str(), attribute.as_str());
+                    self.context.emit(Event::MissingAttribute { rule, attribute });
+                }
+            },
+        );
         if self.enforced < self.rules.len() {
             self.rules.sort_by_key(|(rule, ..)| rule.shadow);
         }
@@ -61,7 +65,7 @@ impl<'a> Matched<'a> {
     #[cfg(feature = "http")]
     #[inline]
     pub(crate) fn needs_permit(&self) -> bool {
-        self.rules.iter().any(|(rule, limits, _)| rule.needs_permit(limits))
+        self.rules.iter().any(|(rule, limits, ..)| rule.needs_permit(limits))
     }
 }
 
@@ -74,7 +78,9 @@ impl<'a> Subject<'a> for &'a Matched<'_> {
     #[inline(always)]
     fn plan<R>(&self, _reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
         let mut all: SmallVec<[Claim<'_>; 4]> = SmallVec::new();
-        self.rules.iter().for_each(|(rule, limits, key)| all.push(Claim { rule, limits, key }));
+        for &(rule, limits, tier, ref key) in &self.rules {
+            all.push(Claim { rule, limits, tier, key });
+        }
         let (claims, shadows) = all.split_at(self.enforced);
         decide(&Plan { claims, shadows, refusal: self.refusal, request: Some(self.request) })
     }

@@ -97,7 +97,7 @@ impl PolicyLimiter {
     /// # Errors
     ///
     /// If the policy uses a store, function or attribute that the program does not supply. The old policy
-    /// then stays, and the event hook hears of it too.
+    /// then stays, and the error goes to the event hook too.
     pub fn reload(&self, policy: Policy) -> Result<(), Error> {
         let Shared { loaded, host, reloading, .. } = &*self.0;
         let reloaded = {

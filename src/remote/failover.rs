@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use throttlex_core::table::{RowId, Share};
-use throttlex_core::{Action, Few, KeyBytes, MemoryStore, Micros, Name, Receipt, Scope, Store, StoreError};
+use throttlex_core::{
+    Action, Few, KeyBytes, LimitCheck, MemoryStore, Micros, Name, Receipt, Scope, Store, StoreError,
+};
 
 use super::heartbeat::Heartbeat;
 use super::releases::Releases;
@@ -13,7 +15,6 @@ use super::renewals::Renewals;
 use super::shares::{LocalAnswer, Shares};
 use super::write_back::WriteBack;
 use super::{Fleet, Link, LocalRequest};
-use crate::limit_check::LimitCheck;
 use crate::runtime::Runtime;
 
 pub(crate) struct Remote {
@@ -120,7 +121,7 @@ impl Remote {
             self.schedule_write_back();
         }
         if !refunds.is_empty() {
-            // The hook hears of a failure. The charge then stays, which admits too little.
+            // A failure goes to the hook. The charge then stays, which admits too little.
             let _failed = self.link.amend(scope, key, Action::GiveBack(refunds)).await;
         }
         receipts

@@ -6,13 +6,12 @@ use smallvec::SmallVec;
 use throttlex_core::table::{Entry, RowId, RuleId};
 use throttlex_core::time::{DAY, MAX_CLOCK_SKEW, SECOND};
 use throttlex_core::{
-    Algorithm, Charge, Fit, KeyBytes, Limit, MAX_PERIOD, Micros, Name, Outcome, Quota, Receipt, Scope,
-    Standing,
+    Algorithm, Charge, Fit, KeyBytes, Limit, LimitCheck, MAX_PERIOD, Micros, Name, Outcome, Quota, Receipt,
+    Scope, Standing,
 };
 
 use super::Fleet;
 use super::estimate::Estimate;
-use crate::limit_check::LimitCheck;
 
 pub(super) struct KeyState {
     pub(super) row: RowId,
@@ -20,14 +19,14 @@ pub(super) struct KeyState {
     /// When the call was sent that gave the answers.
     asked: Micros,
     /// One for each rate limit of which something was used.
-    pub(super) answers: SmallVec<[Answer; 1]>,
+    pub(super) answers: SmallVec<[LastAnswer; 1]>,
     /// Only a key that was admitted in an outage has one.
     pub(super) debt: Option<Box<Debt>>,
 }
 
 /// The store's last answer for one limit, plus what the fleet may have admitted since: each of this process's
 /// admissions counts once for every process.
-pub(super) struct Answer {
+pub(super) struct LastAnswer {
     limit: LimitId,
     /// The part of the limit that was used, out of [`FULL`].
     fullness: u32,
@@ -83,7 +82,8 @@ impl KeyState {
         }
         (self.asked, self.banned_until) =
             (asked, if banned_for > 0 { now.saturating_add(banned_for) } else { 0 });
-        for LimitCheck { charge: Charge { quota, cost_name, .. }, outcome } in checks {
+        for LimitCheck { charge, outcome, .. } in checks {
+            let Charge { quota, cost_name, .. } = &**charge;
             let (limit, mut estimate) =
                 (LimitId::new(quota, *cost_name), Estimate::new(quota, outcome.standing, now));
             if peeked {
@@ -91,7 +91,7 @@ impl KeyState {
                 estimate.add(quota, -(outcome.taken as i64), now);
             }
             let left = outcome.standing.remaining as f32 / quota.capacity().max(1) as f32;
-            let answer = Answer { limit, fullness: ((1.0 - left) * FULL as f32) as u32, estimate };
+            let answer = LastAnswer { limit, fullness: ((1.0 - left) * FULL as f32) as u32, estimate };
             match self.answers.iter_mut().find(|known| known.limit == limit) {
                 Some(known) => *known = answer,
                 None if estimate.resets_at > now => self.answers.push(answer),
@@ -188,7 +188,7 @@ impl Entry for KeyState {
     type Shared = ();
 
     #[inline]
-    fn key(&self) -> [u64; 2] {
+    fn key(&self, (): &()) -> [u64; 2] {
         self.row.key
     }
 
@@ -197,7 +197,7 @@ impl Entry for KeyState {
     }
 
     #[inline]
-    fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self, (): &()) -> usize {
         spilled_bytes(&self.answers)
             + self.debt.as_ref().map_or(0, |debt| size_of::<Debt>() + spilled_bytes(&debt.lines))
     }

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use throttlex_core::breaker::BreakerState;
 use throttlex_core::time::{SECOND, micros};
 use throttlex_core::{
-    Action, Amendment, BreakerSettings, Charges, Clock, Few, KeyBytes, Micros, Mode, Name, Page, Part, Place,
-    Receipt, Scope, Silence, Store, StoreError, Verdict,
+    Action, Amendment, BreakerSettings, Charges, Clock, Few, KeyBytes, LimitCheck, Micros, Mode, Name, Page,
+    Part, Place, Receipt, Scope, Silence, Store, StoreError, Verdict,
 };
 use throttlex_policy::{Error, Limits, StoreSettings};
 
@@ -19,7 +19,6 @@ use super::node::{BreakerPass, Node};
 use super::probe;
 use super::round_trip::FIRST_TIMEOUT;
 use crate::event::Event;
-use crate::limit_check::LimitCheck;
 use crate::runtime::Runtime;
 use crate::telemetry::log;
 
@@ -345,7 +344,7 @@ impl Drop for StoreCall {
 
 /// One rule's checks, as the store contract has them.
 pub(crate) fn part(scope: Scope, key: KeyBytes, ban: Option<Micros>, checks: &[LimitCheck]) -> Part {
-    Part { scope, key, ban, charges: checks.iter().map(|check| check.charge).collect() }
+    Part { scope, key, ban, charges: checks.iter().map(|check| *check.charge).collect() }
 }
 
 /// Whether a call that ended with `error`, or none, shows its node to have failed. Overload shows nothing.

@@ -4,18 +4,17 @@
 //! admitted in outages, and forgets nothing at the budget. Its share of what the store last had left is in a
 //! [`KeyState`], which also counts what the store is owed.
 
-use throttlex_core::memory::InPlace;
+use throttlex_core::memory::RuleCheck;
 use throttlex_core::table::{Entry, RowId, Shard, Share, SpinGuard, Table};
 use throttlex_core::time::SECOND;
 use throttlex_core::{
-    Action, Algorithm, Charge, Few, Fit, KeyBytes, MAX_COUNT, MemoryStore, Micros, Mode, Outcome, Receipt,
-    Refund, Scope, Standing,
+    Action, Algorithm, Charge, Few, Fit, KeyBytes, LimitCheck, MAX_COUNT, MemoryStore, Micros, Mode, Outcome,
+    Receipt, Refund, Scope, Standing,
 };
 
 use super::Fleet;
 use super::estimate::{Estimate, is_bucket};
 use super::key_state::{Debt, KeyState, span, stricter};
-use crate::limit_check::LimitCheck;
 
 /// How long the other processes are given to charge their part of an outage, once this one has.
 const GRACE: Micros = 2 * SECOND;
@@ -72,12 +71,11 @@ impl Shares {
             |state| {
                 answer.banned_for = state.banned_until.saturating_sub(now);
                 let (mode, mut fits) = (request.mode, answer.banned_for == 0);
-                for LimitCheck { charge, outcome } in &mut *request.checks {
+                for LimitCheck { charge, outcome, .. } in &mut *request.checks {
                     state.judge(charge, request.fleet, now, outcome);
                     fits &= outcome.fit == Fit::Now;
                 }
-                let (admitted, evicted) =
-                    self.admitted.decide_in_place(if fits { mode } else { Mode::Denied }, request);
+                let (admitted, evicted) = self.decide_share(request, if fits { mode } else { Mode::Denied });
                 (answer.admits, answer.evicted) = (admitted && fits, evicted);
                 answer.opens_debt = match mode {
                     Mode::Peek | Mode::Denied => false,
@@ -87,6 +85,26 @@ impl Shares {
             },
         );
         answer.evicted += evicted;
+        answer
+    }
+
+    /// Charges this process's share of each limit, and merges its answers into those of [`KeyState::judge`].
+    #[inline(always)]
+    fn decide_share(&self, request: &mut LocalRequest<'_>, mode: Mode) -> (bool, u64) {
+        let mut shares: Few<LimitCheck> = Few::from_slice(request.checks);
+        for LimitCheck { charge, .. } in &mut shares {
+            charge.set_quota(charge.quota.share(request.fleet.nodes));
+        }
+        let answer = self.admitted.decide_rules(&mode, &mut [RuleCheck::new(*request.row, &mut shares, 0)]);
+        for (LimitCheck { outcome, .. }, LimitCheck { outcome: own, .. }) in
+            request.checks.iter_mut().zip(&shares)
+        {
+            let standing = Standing {
+                remaining: own.standing.remaining.min(outcome.standing.remaining.saturating_sub(own.taken)),
+                reset_after: own.standing.reset_after.max(outcome.standing.reset_after),
+            };
+            *outcome = Outcome { fit: stricter(own.fit, outcome.fit), standing, ..*own };
+        }
         answer
     }
 
@@ -177,9 +195,9 @@ impl Shares {
             index,
             #[inline(always)]
             |state| {
-                let size = state.heap_bytes();
+                let size = state.heap_bytes(&());
                 change(state);
-                state.heap_bytes() > size
+                state.heap_bytes(&()) > size
             },
         );
         if has_grown {
@@ -200,7 +218,7 @@ impl Shares {
         now: Micros,
     ) -> u64 {
         let room = self.keys.room(row, self.keys.hash(row), now);
-        match (shard.make_room(&room, new.as_ref().map_or(0, KeyState::heap_bytes), true), new) {
+        match (shard.make_room(&room, new.as_ref().map_or(0, |new| new.heap_bytes(&())), true), new) {
             (true, Some(new)) => _ = shard.insert(&room, new),
             (false, Some(_)) => shard.evicted += 1,
             (_, None) => {}
@@ -217,11 +235,8 @@ impl Shares {
         let quota =
             if is_bucket(&charge.quota) { charge.quota.share(fleet.nodes) } else { charge.quota.widest() };
         let mut checks = [LimitCheck::new(Charge { quota, cost: 0, ..*charge })];
-        checks[0].outcome.standing.remaining = u64::MAX;
-        let (row, fleet, mode) = (&RowId::new(scope, key), Fleet { nodes: 1, ..fleet }, Mode::Peek);
-        let mut peek =
-            LocalRequest { scope, key, row, checks: &mut checks, fleet, mode, cause: Cause::Grace };
-        self.admitted.decide_in_place(mode, &mut peek);
+        self.admitted
+            .decide_rules(&Mode::Peek, &mut [RuleCheck::new(RowId::new(scope, key), &mut checks, 0)]);
         Estimate::new(&quota, checks[0].outcome.standing, now).used(&quota, now)
     }
 }
@@ -231,7 +246,7 @@ impl LocalRequest<'_> {
     #[inline(always)]
     fn admit(&self, state: &mut KeyState, now: Micros) -> bool {
         let is_owed = self.cause != Cause::ReplyLost;
-        for LimitCheck { charge, outcome } in &*self.checks {
+        for LimitCheck { charge, outcome, .. } in &*self.checks {
             if charge.quota.algorithm() != Algorithm::Concurrent {
                 let debt = state.debt.get_or_insert_with(|| Debt::new(*self.scope, *self.key, self.fleet));
                 (debt.fleet, debt.expires) =
@@ -266,46 +281,4 @@ fn give_back(state: &mut KeyState, refund: &Refund, now: Micros) -> Option<Refun
     let amount = (refund.amount - unpaid).min(charged);
     (line.owed.cost, line.paid.1) = (line.owed.cost - unpaid, charged - amount);
     (amount > 0).then_some(Refund { receipt, charged, amount, ..*refund })
-}
-
-/// Each outcome holds the answer of [`KeyState::judge`] until that of the store in memory is merged into it.
-impl InPlace for LocalRequest<'_> {
-    #[inline(always)]
-    fn rules(&self) -> usize {
-        1
-    }
-
-    #[inline(always)]
-    fn row(&self, _: usize) -> RowId {
-        *self.row
-    }
-
-    #[inline(always)]
-    fn limits(&self, _: usize) -> usize {
-        self.checks.len()
-    }
-
-    #[inline(always)]
-    fn charge(&self, _: usize, limit: usize) -> Charge {
-        let charge = &self.checks[limit].charge;
-        Charge { quota: charge.quota.share(self.fleet.nodes), ..*charge }
-    }
-
-    #[inline(always)]
-    fn ban(&self, _: usize) -> Option<Micros> {
-        None
-    }
-
-    #[inline(always)]
-    fn on_outcome(&mut self, _: usize, limit: usize, _: &Charge, own: &Outcome) {
-        let outcome = &mut self.checks[limit].outcome;
-        let standing = Standing {
-            remaining: own.standing.remaining.min(outcome.standing.remaining.saturating_sub(own.taken)),
-            reset_after: own.standing.reset_after.max(outcome.standing.reset_after),
-        };
-        *outcome = Outcome { fit: stricter(own.fit, outcome.fit), standing, ..*own };
-    }
-
-    #[inline(always)]
-    fn on_ruling(&mut self, _: usize, _: Micros, _: bool) {}
 }

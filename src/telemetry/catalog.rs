@@ -15,13 +15,15 @@ pub(super) struct Metric {
 #[derive(Clone, Copy)]
 pub(super) struct Series {
     pub(super) metric: &'static Metric,
-    pub(super) values: [&'static str; 3],
+    pub(super) values: [&'static str; 4],
 }
 
 impl Series {
     pub(super) fn key(&self) -> Key {
         let names = ["limiter"].iter().chain(self.metric.labels);
-        let labels = names.zip(self.values).map(|(name, value)| Label::from_static_parts(name, value));
+        // To Prometheus an empty label is the same as none, and most decisions have no tier.
+        let labels = names.zip(self.values).filter(|(name, value)| **name != "tier" || !value.is_empty());
+        let labels = labels.map(|(name, value)| Label::from_static_parts(name, value));
         Key::from_parts(self.metric.name, labels.collect::<Vec<_>>())
     }
 }
@@ -33,7 +35,7 @@ macro_rules! catalog {
     )*};
 }
 catalog! {
-    DECISIONS: "decisions_total" [rule, outcome] "Requests allowed, and denied by reason";
+    DECISIONS: "decisions_total" [rule, outcome, tier] "Requests allowed, and denied by reason";
     DEGRADED: "degraded_decisions_total" [rule] "Decisions made by `on failure` while a store had failed";
     SHADOW: "shadow_denials_total" [rule, reason] "Admitted requests that a shadow rule would have denied";
     MISSING: "missing_attributes_total" [rule, attribute] "Requests that lacked a part of a rule's key";

@@ -86,7 +86,7 @@ impl PartialEq for ByAddress {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         let (one, other) = (self.0, other.0);
-        ptr::eq(one.metric, other.metric) && (0..3).all(|at| ptr::eq(one.values[at], other.values[at]))
+        ptr::eq(one.metric, other.metric) && (0..4).all(|at| ptr::eq(one.values[at], other.values[at]))
     }
 }
 

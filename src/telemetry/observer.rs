@@ -40,9 +40,11 @@ impl Observer {
         self.stores.lock().push(store.clone());
     }
 
-    pub(crate) fn decision(&self, decision: &Decision) {
+    pub(crate) fn decision(&self, decision: &Decision, tier: Option<Name>) {
         let rule = decision.rule.map_or("", Name::as_str);
-        self.count(&catalog::DECISIONS, rule, decision.reason.map_or("allowed", Reason::as_str));
+        let outcome = decision.reason.map_or("allowed", Reason::as_str);
+        let values = [self.limiter, rule, outcome, tier.map_or("", Name::as_str)];
+        handles::count(Series { metric: &catalog::DECISIONS, values }, 1);
         if decision.degraded {
             self.count(&catalog::DEGRADED, rule, "");
         }
@@ -119,7 +121,7 @@ impl Observer {
 
     #[inline]
     fn series(&self, metric: &'static Metric, first: &'static str, second: &'static str) -> Series {
-        Series { metric, values: [self.limiter, first, second] }
+        Series { metric, values: [self.limiter, first, second, ""] }
     }
 }
 

@@ -21,7 +21,7 @@ static GAUGES: PerProcess<OnceLock<Mutex<Gauges>>> = PerProcess::new();
 
 #[derive(Default)]
 struct Gauges {
-    by_series: HashMap<(&'static str, [&'static str; 3]), Gauge>,
+    by_series: HashMap<(&'static str, [&'static str; 4]), Gauge>,
     /// By the name of their limiter. Those of limiters with one name are added up.
     stores: HashMap<&'static str, Vec<Weak<Stores>>>,
 }
@@ -102,7 +102,7 @@ fn sample() {
         let stats = stores.map(|store| store.stats());
         let (keys, bytes) = stats.fold((0, 0), |(keys, bytes), more| (keys + more.keys, bytes + more.bytes));
         for (metric, value) in [(&KEYS, keys), (&MEMORY, bytes)] {
-            readings.push((Series { metric, values: [limiter, "", ""] }, value as u64));
+            readings.push((Series { metric, values: [limiter, "", "", ""] }, value as u64));
         }
     }
     readings.into_iter().for_each(|(series, value)| publish(series, value));

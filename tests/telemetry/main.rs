@@ -77,6 +77,24 @@ fn decisions_are_counted_by_rule_and_outcome_on_every_thread() {
 }
 
 #[test]
+fn decisions_carry_the_tier_of_the_deciding_rule() {
+    let text = "tier pro when plan == \"pro\"\nrule api { per user; limit 1/min; tier pro: 2/min }";
+    let limiter = with_policy("tiered", text);
+    let request = |plan| Request::new().with("user", plan).with("plan", plan);
+    for plan in ["free", "pro", "pro", "pro"] {
+        drop(limiter.check(&request(plan)).blocking());
+    }
+    limiter.check(&request("pro")).wait_at_most(std::time::Duration::ZERO).blocking().unwrap_err();
+    for (labels, count) in [
+        (r#"rule="api",outcome="allowed""#, 1.0),
+        (r#"rule="api",outcome="allowed",tier="pro""#, 2.0),
+        (r#"rule="api",outcome="limited",tier="pro""#, 2.0),
+    ] {
+        assert_eq!(value("decisions_total", "tiered", labels), Some(count), "{labels}");
+    }
+}
+
+#[test]
 fn functions_of_one_name_have_a_series_each() {
     struct Shop;
     impl Shop {

@@ -125,13 +125,6 @@ impl Quota {
         (self.word() >> KIND_SHIFT == UNTIL).then_some(self.word() & ((1 << KIND_SHIFT) - 1))
     }
 
-    /// Whether this is the stored quota of a window that has the numbers of `presented`.
-    #[cfg(feature = "stores")]
-    #[inline(always)]
-    pub(crate) fn is_window_of(&self, presented: &Self) -> bool {
-        *self == presented.with_word(self.word()) && self.stored_end().is_some()
-    }
-
     /// A length that no window of this period exceeds, in any zone.
     pub fn longest_window(&self) -> Micros {
         match self.period() {

@@ -43,7 +43,7 @@ pub trait Key {
     fn write(&self, writer: &mut KeyWriter);
 
     /// The key as stores see it.
-    #[inline]
+    #[inline(always)]
     fn to_key_bytes(&self) -> KeyBytes {
         KeyBytes::build(|writer| self.write(writer))
     }
@@ -88,7 +88,7 @@ impl Key for IpAddr {
         writer.address(*self);
     }
 
-    #[inline]
+    #[inline(always)]
     fn to_key_bytes(&self) -> KeyBytes {
         KeyBytes::of_address(*self)
     }

@@ -51,11 +51,23 @@ impl KeyBytes {
     pub const UNIT: Self = Self::short(UNIT as u64, 0, 1);
 
     /// The key whose parts `write` writes, or [`UNIT`](Self::UNIT) if it writes none.
-    #[inline]
+    #[inline(always)]
     pub fn build(write: impl FnOnce(&mut KeyWriter)) -> Self {
+        Self::written(write).in_registers()
+    }
+
+    fn written(write: impl FnOnce(&mut KeyWriter)) -> Self {
         let mut writer = KeyWriter { inline: Self::short(0, 0, 0), overflow: None };
         write(&mut writer);
         writer.finish()
+    }
+
+    /// Takes apart a key that a call has returned in memory. Otherwise the short keys of the other branches are
+    /// written there too, and the wide loads that copy them on stall behind those narrow stores.
+    #[inline(always)]
+    fn in_registers(self) -> Self {
+        let [a, b, c, d, e, f] = self.words;
+        Self { words: [a, b, c, d, e, f] }
     }
 
     /// The encoded bytes. They can be any bytes, so encode them before they go into text.
@@ -116,11 +128,7 @@ impl KeyBytes {
                     len as u8 + 1,
                 )
             }
-            _ => {
-                // Taken apart, so that the short keys are not made to go through memory with this one.
-                let [a, b, c, d, e, f] = Self::of_any_bytes(text).words;
-                Self { words: [a, b, c, d, e, f] }
-            }
+            _ => Self::of_any_bytes(text).in_registers(),
         }
     }
 
@@ -148,7 +156,7 @@ impl KeyBytes {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_address(address: IpAddr) -> Self {
         match crate::client_address(address) {
             IpAddr::V4(v4) => {

@@ -60,7 +60,7 @@ pub struct Part {
 }
 
 /// What a request costs under one limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Charge {
     /// The limit.
     pub quota: Quota,

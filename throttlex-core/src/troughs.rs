@@ -84,7 +84,7 @@ impl Troughs {
             list.clear();
             list.push((changed, 0));
         }
-        list.truncate(list.partition_point(|(_, low)| *low < level));
+        while list.pop_if(|(_, low)| *low >= level).is_some() {}
         if list.len() >= MOST {
             let band = level / BANDS + 1;
             list.dedup_by(|later, earlier| {

@@ -1,10 +1,11 @@
 //! A checked list of limits.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use throttlex_core::{Algorithm, Limit, Quota};
+use throttlex_core::{Algorithm, Charge, CompiledCharge, Cost, Limit, LimitCheck, Quota};
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
@@ -22,12 +23,40 @@ use crate::parse;
 /// assert_eq!(limits.to_string(), "10/s sliding, 90000/min sliding cost tokens");
 /// # Ok::<(), throttlex_policy::Error>(())
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default)]
 pub struct Limits {
     entries: Arc<[(Limit, Quota)]>,
+    compiled: Arc<[LimitCheck]>,
+    is_single: bool,
+    reads_attributes: bool,
     adapts: bool,
     holds_slots: bool,
     has_plugins: bool,
+}
+
+/// What a request that gives no cost asks of a limit.
+fn compile((limit, quota): &(Limit, Quota)) -> LimitCheck {
+    let (takes_own_cost, cost) = match limit.cost {
+        Cost::Request => (limit.algorithm != Algorithm::Concurrent, 1),
+        Cost::Fixed(cost) => (false, cost),
+        Cost::Named(_) => (false, limit.default_cost.unwrap_or(0)),
+    };
+    CompiledCharge::new(Charge { cost_name: limit.cost_name(), ..Charge::new(*quota, cost) }, takes_own_cost)
+        .into()
+}
+
+impl PartialEq for Limits {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries == other.entries
+    }
+}
+
+impl Eq for Limits {}
+
+impl Hash for Limits {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.entries.hash(hasher);
+    }
 }
 
 impl Limits {
@@ -49,6 +78,24 @@ impl Limits {
     #[inline]
     pub fn entries(&self) -> &[(Limit, Quota)] {
         &self.entries
+    }
+
+    /// The same limits, as a request that gives no cost is charged to them.
+    #[inline]
+    pub fn compiled(&self) -> &[LimitCheck] {
+        &self.compiled
+    }
+
+    /// Whether it has only one limit, which neither adapts nor reads attributes.
+    #[inline]
+    pub fn is_single(&self) -> bool {
+        self.is_single
+    }
+
+    /// Whether any of them looks up a cost, a time zone or an anchor by name.
+    #[inline]
+    pub fn reads_attributes(&self) -> bool {
+        self.reads_attributes
     }
 
     /// Whether any of them is adaptive.
@@ -81,7 +128,11 @@ impl Limits {
         let adapts = entries.iter().any(|(limit, _)| limit.adaptive.is_some());
         let holds_slots = entries.iter().any(|(limit, _)| limit.algorithm == Algorithm::Concurrent);
         let has_plugins = entries.iter().any(|(limit, _)| limit.plugin.is_some());
-        Self { entries, adapts, holds_slots, has_plugins }
+        let compiled: Arc<[LimitCheck]> = entries.iter().map(compile).collect();
+        let reads_attributes =
+            entries.iter().any(|(limit, quota)| limit.cost_name().is_some() || quota.needs_attributes());
+        let is_single = compiled.len() == 1 && !reads_attributes && !adapts;
+        Self { entries, compiled, is_single, reads_attributes, adapts, holds_slots, has_plugins }
     }
 
     /// The positions of the first two limits that would count in the same state.

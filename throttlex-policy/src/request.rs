@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::mem::{self, ManuallyDrop};
 
 use arrayvec::ArrayVec;
 use throttlex_core::Name;
@@ -26,10 +27,17 @@ use crate::value::Value;
 /// ```
 #[derive(Clone)]
 pub struct Request<'a> {
+    parts: ManuallyDrop<Parts<'a>>,
+    /// Whether any of the parts may have allocated.
+    owns: bool,
+    cost: u64,
+}
+
+#[derive(Clone)]
+struct Parts<'a> {
     attributes: Named<'a, Value<'a>, 8>,
     limits: Named<'a, Override, 1>,
     only: Option<Box<[Cow<'a, str>]>>,
-    cost: u64,
 }
 
 /// Values by name, the first `N` of them inline. A `SmallVec` would make a request invariant in its lifetime.
@@ -41,9 +49,9 @@ struct Named<'a, T, const N: usize> {
 
 impl<'a> Request<'a> {
     /// A request with no attributes and a cost of 1.
-    #[inline]
+    #[inline(always)]
     pub fn new() -> Self {
-        Self { attributes: Named::new(), limits: Named::new(), only: None, cost: 1 }
+        Self { parts: ManuallyDrop::new(Parts::new()), owns: false, cost: 1 }
     }
 
     /// Sets an attribute, replacing any earlier value. `None` leaves it missing.
@@ -57,7 +65,10 @@ impl<'a> Request<'a> {
     /// As [`with`](Self::with), in place.
     #[inline(always)]
     pub fn set(&mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Value<'a>>) {
-        self.attributes.set(name.into(), value.into());
+        let (name, value): (Cow<'a, str>, Value<'a>) = (name.into(), value.into());
+        self.owns |=
+            matches!(name, Cow::Owned(_)) | value.is_owned() | self.parts.attributes.inline.is_full();
+        self.parts.attributes.set(name, value);
     }
 
     /// Sets what the request costs under limits that have no `cost` of their own.
@@ -73,7 +84,7 @@ impl<'a> Request<'a> {
     /// If the policy has no such rule, or the list does not fit the rule's `lease`, the request is invalid.
     #[must_use]
     pub fn limits(mut self, rule: impl Into<Cow<'a, str>>, limits: Limits) -> Self {
-        self.limits.set(rule.into(), Override::whole(limits));
+        self.owned_parts().limits.set(rule.into(), Override::whole(limits));
         self
     }
 
@@ -85,8 +96,8 @@ impl<'a> Request<'a> {
     #[must_use]
     pub fn limit(mut self, rule: impl Into<Cow<'a, str>>, limits: Limits) -> Self {
         let rule = rule.into();
-        let limits = Override::partial(self.limits.get(&rule), limits);
-        self.limits.set(rule, limits);
+        let limits = Override::partial(self.parts.limits.get(&rule), limits);
+        self.owned_parts().limits.set(rule, limits);
         self
     }
 
@@ -96,30 +107,30 @@ impl<'a> Request<'a> {
     /// If the policy has no rule of one of these names, the request is invalid.
     #[must_use]
     pub fn only_rules(mut self, rules: impl IntoIterator<Item = impl Into<Cow<'a, str>>>) -> Self {
-        self.only = Some(rules.into_iter().map(Into::into).collect());
+        self.owned_parts().only = Some(rules.into_iter().map(Into::into).collect());
         self
     }
 
     /// Takes the attributes and limits that it has not set from `other`.
     #[must_use]
     pub fn or(mut self, other: &'a Request<'_>) -> Self {
-        for (name, value) in other.attributes.iter() {
+        for (name, value) in other.parts.attributes.iter() {
             if self.get(name).is_none() {
                 self.set(name, value);
             }
         }
-        for (rule, limits) in other.limits.iter() {
-            if self.limits.get(rule).is_none() {
-                self.limits.set(rule.into(), limits.clone());
+        for (rule, limits) in other.parts.limits.iter() {
+            if self.parts.limits.get(rule).is_none() {
+                self.owned_parts().limits.set(rule.into(), limits.clone());
             }
         }
         self
     }
 
     /// The value of an attribute, unless it is missing.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, name: &str) -> Option<&Value<'a>> {
-        self.attributes.get(name).filter(|value| !value.is_missing())
+        self.parts.attributes.get(name).filter(|value| !value.is_missing())
     }
 
     /// What [`cost`](Self::cost) set, or 1.
@@ -140,32 +151,65 @@ impl<'a> Request<'a> {
     }
 
     /// The same request, borrowing nothing.
-    pub fn into_owned(self) -> Request<'static> {
-        Request {
-            attributes: self.attributes.into_owned(Value::into_owned),
-            limits: self.limits.into_owned(|limits| limits),
-            only: self.only.map(|rules| rules.into_iter().map(|rule| rule.into_owned().into()).collect()),
-            cost: self.cost,
-        }
+    pub fn into_owned(mut self) -> Request<'static> {
+        let Parts { attributes, limits, only } = self.take_parts();
+        let parts = Parts {
+            attributes: attributes.into_owned(Value::into_owned),
+            limits: limits.into_owned(|limits| limits),
+            only: only.map(|rules| rules.into_iter().map(|rule| rule.into_owned().into()).collect()),
+        };
+        Request { parts: ManuallyDrop::new(parts), owns: true, cost: self.cost }
     }
 
     /// Whether it has limits for a rule, or says which rules apply.
     #[inline]
     pub(crate) fn names_rules(&self) -> bool {
-        !self.limits.inline.is_empty() || self.only.is_some()
+        !self.parts.limits.inline.is_empty() || self.parts.only.is_some()
     }
 
     pub(crate) fn only(&self) -> Option<&[Cow<'a, str>]> {
-        self.only.as_deref()
+        self.parts.only.as_deref()
     }
 
     pub(crate) fn own_limits(&self) -> impl Iterator<Item = (&str, &Limits)> {
-        self.limits.iter().map(|(rule, own)| (rule, &own.limits))
+        self.parts.limits.iter().map(|(rule, own)| (rule, &own.limits))
     }
 
     #[inline]
     pub(crate) fn override_of(&self, rule: Name) -> Option<&Override> {
-        self.limits.iter().find(|(name, _)| *name == rule.as_str()).map(|(_, own)| own)
+        if self.parts.limits.inline.is_empty() { None } else { self.parts.limits.get(rule.as_str()) }
+    }
+
+    /// For a change that may allocate.
+    fn owned_parts(&mut self) -> &mut Parts<'a> {
+        self.owns = true;
+        &mut self.parts
+    }
+
+    fn take_parts(&mut self) -> Parts<'a> {
+        mem::replace(&mut self.parts, Parts::new())
+    }
+
+    #[inline(never)]
+    fn free(&mut self) {
+        drop(self.take_parts());
+    }
+}
+
+/// Most requests only borrow, and then dropping one takes a single test.
+impl Drop for Request<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.owns {
+            self.free();
+        }
+    }
+}
+
+impl Parts<'_> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { attributes: Named::new(), limits: Named::new(), only: None }
     }
 }
 
@@ -177,7 +221,7 @@ impl Default for Request<'_> {
 
 impl fmt::Debug for Request<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let present = self.attributes.iter().filter(|(_, value)| !value.is_missing());
+        let present = self.parts.attributes.iter().filter(|(_, value)| !value.is_missing());
         f.debug_struct("Request")
             .field("attributes", &present.map(|(name, _)| name).collect::<Vec<_>>())
             .field("cost", &self.cost)
@@ -197,20 +241,18 @@ impl<'a, T, const N: usize> Named<'a, T, N> {
         self.inline.iter().chain(&self.overflow).map(|(name, value)| (&**name, value))
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, wanted: &str) -> Option<&T> {
-        let is_wanted = |(name, _): &&(Cow<'a, str>, T)| same(name, wanted);
-        self.inline
-            .iter()
-            .find(is_wanted)
-            .or_else(|| self.overflow.iter().find(is_wanted))
-            .map(|(_, value)| value)
+        let inline = self.inline.iter().find(|(name, _)| same(name.as_bytes(), wanted.as_bytes()));
+        inline.or_else(|| self.overflow.iter().find(|(name, _)| name == wanted)).map(|(_, value)| value)
     }
 
     /// Inlined so that the name and the value are built in their place, and not copied there.
     #[inline(always)]
     fn set(&mut self, name: Cow<'a, str>, value: T) {
-        if self.inline.is_full() || self.inline.iter().any(|(other, _)| same(other, &name)) {
+        if self.inline.is_full()
+            || self.inline.iter().any(|(other, _)| same(other.as_bytes(), name.as_bytes()))
+        {
             self.replace_or_overflow(name, value);
         } else {
             self.inline.push((name, value));
@@ -234,8 +276,13 @@ impl<'a, T, const N: usize> Named<'a, T, N> {
     }
 }
 
-/// Names are short and mostly differ at once, where a loop beats a call to `memcmp`.
+/// Names and the values that they are tested for are mostly short, where a call to `memcmp` costs more than its work.
 #[inline(always)]
-fn same(one: &str, other: &str) -> bool {
-    one.len() == other.len() && one.bytes().zip(other.bytes()).all(|(one, other)| one == other)
+pub(crate) fn same(one: &[u8], other: &[u8]) -> bool {
+    match one.len() {
+        len if len != other.len() => false,
+        2..4 => one.first_chunk::<2>() == other.first_chunk() && one.last() == other.last(),
+        4..=8 => one.first_chunk::<4>() == other.first_chunk() && one.last_chunk::<4>() == other.last_chunk(),
+        _ => one == other,
+    }
 }

@@ -21,16 +21,19 @@ pub(crate) enum Scalar<'v> {
 }
 
 impl<'v> Scalar<'v> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(text: &'v str) -> Self {
-        let meant = match text.as_bytes() {
-            [b'0'..=b'9' | b'-' | b'+' | b':', ..] => Self::number(text).or_else(|| Self::address(text)),
-            // The first group of an IPv6 address has at most four digits.
-            [b'a'..=b'f' | b'A'..=b'F', rest @ ..] if rest.iter().take(4).any(|byte| *byte == b':') => {
-                Self::address(text)
-            }
-            _ => None,
-        };
+        match text.as_bytes().first() {
+            Some(b'0'..=b'9' | b'-' | b'+' | b':' | b'a'..=b'f' | b'A'..=b'F') => Self::parse(text),
+            _ => Self::Text(text.into()),
+        }
+    }
+
+    /// For text that starts as a number or an address can.
+    fn parse(text: &'v str) -> Self {
+        // The first group of an IPv6 address has at most four digits.
+        let is_address = || text.bytes().take(5).any(|byte| matches!(byte, b':' | b'.'));
+        let meant = Self::number(text).or_else(|| is_address().then(|| Self::address(text))?);
         meant.unwrap_or(Self::Text(text.into()))
     }
 
@@ -111,7 +114,7 @@ impl Key for Scalar<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn to_key_bytes(&self) -> KeyBytes {
         match self {
             Self::Text(text) | Self::Decimal(text) => text.to_key_bytes(),

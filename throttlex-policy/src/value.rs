@@ -63,8 +63,13 @@ impl Value<'_> {
         self.with_new_text(|text| text.to_owned().into())
     }
 
+    #[inline(always)]
+    pub(crate) fn is_owned(&self) -> bool {
+        matches!(self.0, Repr::Text(Cow::Owned(_)))
+    }
+
     /// What it is compared and keyed as.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn scalar(&self) -> Option<Scalar<'_>> {
         Some(match self.0 {
             Repr::Missing => return None,

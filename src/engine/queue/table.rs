@@ -68,7 +68,8 @@ impl<V> Default for Table<V> {
     }
 }
 
-/// A row's key is salted, so nobody outside the process can choose its shard.
+/// A row's key is salted, so the hash needs no secret.
 fn shard_of(id: RowId) -> usize {
-    ((id.key[0] ^ id.key[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2())) as usize
+    const HASHER: ahash::RandomState = ahash::RandomState::with_seeds(1, 2, 3, 4);
+    HASHER.hash_one((id.key[0], id.key[1])) as usize % SHARDS
 }

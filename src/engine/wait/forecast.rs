@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use throttlex_core::table::RowId;
-use throttlex_core::{Few, Fit, Reason};
+use throttlex_core::{Few, Fit, LimitCheck, Reason};
 
 use crate::engine::attempt::{Attempt, Progress, Step};
 use crate::engine::costs::Prices;
@@ -10,9 +10,7 @@ use crate::engine::decide::Obstacle;
 use crate::engine::plan::OwnedClaims;
 use crate::engine::queue::Ahead;
 use crate::engine::suspended::Suspended;
-use crate::engine::verdict::Verdict;
-use crate::engine::{Conclusion, Costs, Plan, Verb};
-use crate::limit_check::LimitCheck;
+use crate::engine::{Conclusion, Costs, Plan, Verb, verdict};
 
 /// A peek that is yet to be made.
 pub(super) struct Forecast {
@@ -36,11 +34,12 @@ impl Forecast {
         let (mut costs, mut steps, mut limits) = (SmallVec::new(), Few::new(), Few::new());
         for (claim, ahead) in plan.claims.iter().zip(&ahead) {
             let start = limits.len();
-            for entry @ (limit, quota) in claim.limits.entries() {
-                let mut charge = prices.charge(entry);
+            prices.push_checks(claim.limits, &mut limits);
+            for (LimitCheck { charge, .. }, (limit, quota)) in
+                limits[start..].iter_mut().zip(claim.limits.entries())
+            {
                 costs.push(charge.cost);
-                charge.cost = ahead.cost_to_peek(limit, quota, charge.cost);
-                limits.push(LimitCheck::new(charge));
+                charge.set_cost(ahead.cost_to_peek(limit, quota, charge.cost));
             }
             steps.push(Step { row: claim.row(), limits: start..limits.len(), ..Step::default() });
         }
@@ -53,25 +52,24 @@ impl Forecast {
             suspended.resume(&mut Conclusion::default()).await;
             (self.steps, self.limits) = (suspended.steps.clone(), suspended.limits.clone());
         }
-        let mut conclusion = Conclusion::default();
-        let mut verdict = Verdict::new(&mut conclusion.decision, self.limits.len());
-        for (index, (step, ahead)) in self.steps.iter().zip(&self.ahead).enumerate() {
-            let claim = self.claims.get(index);
-            let mut fits = true;
-            for (limit, at) in claim.limits.iter().zip(step.limits.clone()) {
-                let LimitCheck { charge, outcome } = self.limits[at];
-                let outcome = ahead.outcome(limit, &charge.quota, self.costs[at], outcome);
+        for (index, (step, ahead)) in self.steps.iter_mut().zip(&self.ahead).enumerate() {
+            let mut fits = step.refusal.is_none();
+            for (limit, at) in self.claims.get(index).limits.iter().zip(step.limits.clone()) {
+                let LimitCheck { charge, outcome, .. } = &mut self.limits[at];
+                *outcome = ahead.outcome(limit, &charge.quota, self.costs[at], *outcome);
+                charge.set_cost(self.costs[at]);
                 fits &= outcome.fit == Fit::Now;
-                verdict.limit(claim.rule.scope.rule(), &charge, &outcome, || Reason::StoreUnavailable);
             }
-            step.refusal.inspect(|(reason, wait)| verdict.refuse(*reason, *wait));
             // The first in line may wait for something that this request does not need.
-            if ahead.in_line && ahead.first_wait > 0 && fits && step.refusal.is_none() {
-                verdict.refuse(Reason::Limited, ahead.first_wait);
+            if ahead.in_line && ahead.first_wait > 0 && fits {
+                step.refusal = Some((Reason::Limited, ahead.first_wait));
             }
-            verdict.ruling(step.banned_for, step.degraded);
         }
-        let deciding = verdict.finish(|index| self.claims.get(index).rule.scope.rule());
+        let mut conclusion = Conclusion::default();
+        let deciding =
+            verdict::write(&mut conclusion.decision, (self.steps.len(), self.limits.len()), |index| {
+                self.steps[index].answer(&self.claims.get(index), &self.limits)
+            });
         conclusion.obstacle = Some(Obstacle::of(&self.claims.get(deciding)));
         conclusion
     }

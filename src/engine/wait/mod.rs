@@ -60,7 +60,7 @@ pub(crate) async fn wait<'a>(
     let conclusion = waiter.run(first).await;
     // The next in line need not wait for the hook.
     drop(waiter);
-    request.report(conclusion)
+    conclusion.report_denial(context, verb)
 }
 
 /// Decides a call that does not wait, on a key where room is kept for a waiter.
@@ -72,7 +72,7 @@ pub(crate) async fn decide_behind_kept_room<'a>(
     let ask = Ask { context: subject.context(), costs: &costs, verb, waits: false };
     let request = Request { subject, ask, rank: Rank::LAST };
     match request.denial_by_kept_room().await {
-        Some((denial, _)) => request.report(denial),
+        Some((denial, _)) => denial.report_denial(ask.context, verb),
         None => request.decide().await,
     }
 }
@@ -234,22 +234,8 @@ impl<'a, S: Subject<'a>> Request<'_, 'a, S> {
     fn load(&self, row: RowId) -> Load {
         self.subject.plan(false, |plan| {
             let prices = Prices::new(self.ask.costs, plan.request);
-            let entries = plan
-                .claims
-                .iter()
-                .filter(|claim| claim.row() == row)
-                .flat_map(|claim| claim.limits.entries());
-            Load::of(entries.map(|entry| (&entry.0, prices.charge(entry).cost)))
+            let claims = plan.claims.iter().filter(|claim| claim.row() == row);
+            Load::of(claims.flat_map(|claim| claim.limits.iter().zip(prices.under(claim.limits))))
         })
-    }
-
-    /// Reports a denial that the engine has not: that of a waiter, or of a forecast.
-    fn report(&self, conclusion: Conclusion) -> Conclusion {
-        if conclusion.decision.reason.is_some() && self.ask.verb != Verb::Peek {
-            self.ask
-                .context
-                .report(&conclusion.decision, conclusion.obstacle.as_ref().map(|obstacle| &obstacle.key));
-        }
-        conclusion
     }
 }

@@ -56,7 +56,7 @@ fn the_count_sees_a_sliding_log_grow() {
             limiter.check("alice").blocking().unwrap();
         }
     });
-    assert!((1..=4).contains(&counted.count_total), "{counted:?}");
+    assert!((1..=5).contains(&counted.count_total), "{counted:?}");
 }
 
 #[test]

@@ -102,3 +102,27 @@ fn one_rule_can_be_refunded_alone() {
     let allowed = limiter.check(&request).blocking().unwrap();
     assert_eq!(allowed.limits().iter().map(|limit| limit.remaining()).collect::<Vec<_>>(), [8, 4]);
 }
+
+#[test]
+fn a_key_with_one_permit_at_a_time_takes_no_more_memory_than_one_that_is_checked() {
+    for limits in ["100/hour bucket", "100/hour fixed"] {
+        let [checked, acquired] = [false, true].map(|acquires| {
+            let (store, clock) = (throttlex::MemoryStore::new(), ManualClock::new());
+            let limiter = Limiter::builder(limits)
+                .name("test")
+                .store(store.clone())
+                .clock(clock.clone())
+                .build()
+                .unwrap();
+            for _ in 0..5 {
+                clock.advance(SECOND);
+                match acquires {
+                    true => drop(limiter.acquire("key").blocking().unwrap()),
+                    false => drop(limiter.check("key").blocking().unwrap()),
+                }
+            }
+            store.stats().bytes
+        });
+        assert_eq!(acquired, checked, "{limits}");
+    }
+}

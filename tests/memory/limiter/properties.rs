@@ -153,6 +153,31 @@ proptest! {
     }
 
     #[test]
+    fn permits_that_overlap_settle_as_on_any_other_store(
+        limits in prop::sample::select(vec!["9/s bucket", "9/s leaky", "9/s fixed", "9/s sliding", "9/s bucket, 20/3s fixed, 3 concurrent"]),
+        moves in prop::collection::vec((0..9_u8, 0..4_u64, 0..3_usize, prop_oneof![Just(0), 0..300_000_u64]), 1..50),
+    ) {
+        let clock = ManualClock::new();
+        let builder = || Limiter::builder(limits).name("test").clock(clock.clone()).nodes(1);
+        let opaque = builder().store(Opaque(MemoryStore::new().clock(clock.clone())));
+        let mut sides = [builder(), opaque].map(|builder| (builder.build().unwrap(), Vec::new()));
+        for (kind, cost, which, time) in moves {
+            clock.advance(Duration::from_micros(time));
+            let [memory, opaque] = sides.each_mut().map(|(limiter, permits)| {
+                match kind {
+                    0..3 => permits.extend(limiter.acquire(()).cost(cost).blocking()),
+                    3 | 4 if which < permits.len() => drop(permits.remove(which)),
+                    5 | 6 if which < permits.len() => block_on(permits[which].settle(cost)),
+                    7 => block_on(limiter.reset(())).unwrap(),
+                    _ => drop(limiter.check(()).cost(cost).blocking()),
+                }
+                limiter.peek(()).cost(0).blocking()
+            });
+            prop_assert_eq!(memory, opaque);
+        }
+    }
+
+    #[test]
     fn retry_after_passes_on_the_microsecond_and_not_before(limits in limits(), steps in steps()) {
         let clock = ManualClock::new();
         let limiter = Limiter::builder(&limits).clock(clock.clone()).build().unwrap();

@@ -74,9 +74,15 @@ impl Bucket {
         let elapsed = now.max(self.at) - self.at;
         // The same sum twice. Nearly all buckets fit 64 bits, where it takes a third of the instructions.
         match u64::try_from(self.used) {
-            Ok(used) => used.saturating_sub(elapsed.saturating_mul(quota.count())).into(),
+            Ok(used) => Self::drained(used, elapsed, quota).into(),
             Err(_) => self.used.saturating_sub(times(elapsed, quota.count())),
         }
+    }
+
+    /// What is left of a `level` once this much time has `elapsed`.
+    #[inline(always)]
+    pub(crate) fn drained(level: u64, elapsed: Micros, quota: &Quota) -> u64 {
+        level.saturating_sub(elapsed.saturating_mul(quota.count()))
     }
 
     /// Forgets debt past the stated bounds.

@@ -176,18 +176,25 @@ impl Log {
         self.earlier.capacity()
     }
 
-    /// A log of one entry, which was charged at `at`.
+    /// A log that holds `total`, was last charged at `at`, and starts to expire at `oldest`. It has only its last
+    /// entry, so unless it has no other it can tell no more than when a cost of 1 fits.
     #[inline(always)]
-    pub(crate) fn single(quota: &Quota, at: Micros, cost: u64) -> Self {
-        let expires = at + quota.period();
+    pub(crate) fn spanning(quota: &Quota, at: Micros, oldest: Micros, total: u64) -> Self {
         Self {
             at,
-            total: cost,
-            oldest: expires,
-            newest: expires,
-            newest_cost: cost,
+            total,
+            oldest,
+            newest: at + quota.period(),
+            newest_cost: total,
             earlier: Entries::default(),
         }
+    }
+
+    /// How long after its last charge it holds exactly the count.
+    #[inline(always)]
+    pub(crate) fn full_for(&self, quota: &Quota) -> Option<Micros> {
+        let is_full = self.total == quota.count() && self.newest == self.at + quota.period();
+        is_full.then(|| self.oldest.saturating_sub(self.at))
     }
 
     /// The cost of its only entry, if it has no other and that was charged at `at`.

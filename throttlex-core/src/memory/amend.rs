@@ -1,36 +1,57 @@
 //! Changes to a key's state in memory that are not decisions.
 
-use super::entry::{self, Address, Held, Pack, State};
+use super::entry::{self, Address, Entry, Shard};
+use super::packed::{Held, Pack, sole_receipt};
 use super::store::MemoryStore;
 use super::unpacked::{Body, Kind, Lifted, Unpacked};
 use crate::algorithm::Meter;
 use crate::amendment::{Action, Refund};
+use crate::limit::Algorithm;
+use crate::limit_check::CompiledCharge;
 use crate::record::Record;
-use crate::request::{Few, Receipt};
+use crate::request::{Charge, Few, Receipt};
 use crate::table::RowId;
+use crate::time::Micros;
 use crate::troughs::RecordTroughs;
 
 impl MemoryStore {
-    /// Frees slots that were taken under [`Mode::COUNT`](crate::Mode::COUNT).
+    /// Ends charges that were taken under [`Mode::COUNT`](crate::Mode::COUNT): frees their slots, and notes that
+    /// nothing will be given back of their rates. Says whether any were slots.
     #[inline]
-    pub fn release(&self, row: &RowId, slots: &Refund) {
-        let address = Address::new(self.table(), *row);
-        let mut shard = self.table().lock(self.table().shard_of(address.hash));
-        let found = address.find(&shard, &Kind::Limit(slots.quota, slots.cost_name));
-        match found.map(|index| &mut shard.get(index).0.state) {
-            Some(State::Packed(head, word)) => {
-                let mut held = Held::unpack(&slots.quota, head.at(), *word);
-                if u64::from(held.epoch) == slots.receipt.epoch {
-                    held.counter.give_back(&slots.quota, head.at(), slots);
-                    *word = held.pack(&slots.quota).unwrap_or(*word);
-                }
+    pub fn release<'c>(
+        &self,
+        row: &RowId,
+        charges: impl Iterator<Item = (&'c CompiledCharge, &'c Receipt)>,
+    ) -> bool {
+        let (address, mut lock, mut frees) = (Address::new(self.table(), *row), None, false);
+        for (charge, receipt) in charges {
+            let is_slots = charge.quota.algorithm() == Algorithm::Concurrent;
+            if !is_slots && *receipt != sole_receipt(receipt.at) {
+                continue;
             }
-            Some(State::Boxed(unpacked)) => {
-                if let Body::Tally(tally) = &mut unpacked.body {
-                    tally.give_back(slots, self.now());
-                }
+            let shard = lock.get_or_insert_with(|| self.table().lock(self.table().shard_of(address.hash)));
+            match address.find_exact(shard, charge.fingerprint()) {
+                Some((entry, _)) if !is_slots => entry.close_receipt(receipt.at),
+                Some((entry, _)) if !entry.is_boxed() => free_packed(entry, charge, receipt),
+                _ if is_slots => self.free_slots(shard, &address, charge, receipt),
+                _ => {}
             }
-            None => {}
+            frees |= is_slots;
+        }
+        frees
+    }
+
+    /// For slots that are boxed, or whose count has changed since they were taken.
+    #[inline(never)]
+    fn free_slots(&self, shard: &mut Shard, address: &Address, slots: &Charge, receipt: &Receipt) {
+        let Some((entry, shared)) = address.find(shard, &Kind::of(slots)).map(|index| shard.get(index))
+        else {
+            return;
+        };
+        if !entry.is_boxed() {
+            free_packed(entry, slots, receipt);
+        } else if let Body::Tally(tally) = &mut shared.unpacked_mut(entry).body {
+            tally.give_back(&refund(slots, receipt), self.now());
         }
     }
 
@@ -69,6 +90,10 @@ impl MemoryStore {
             let empty = Unpacked::empty(rule, entry.kind()).body;
             match std::mem::replace(&mut entry.body, empty) {
                 Body::Tally(tally) => {
+                    // If this voids its receipts, a charge at this same moment must not get their epoch again.
+                    if tally.epoch == sole_receipt(now).epoch {
+                        entry.kept_until = entry.kept_until.max(now + 1);
+                    }
                     troughs.watch(&tally, std::mem::take(&mut entry.troughs), now);
                     record.tallies.push(tally);
                 }
@@ -88,11 +113,26 @@ impl MemoryStore {
                 }
                 Body::Bans(empty) => *empty = record.bans.as_deref().copied().unwrap_or_default(),
             }
-            address.put(&mut shard, &room, entry);
+            address.put(&mut shard, &room, entry, false);
         }
         let evicted = self.count_evictions(&mut shard);
         drop(shard);
         table.sweep(now);
         (receipts, evicted)
     }
+}
+
+#[inline(always)]
+fn free_packed(entry: &mut Entry, slots: &Charge, receipt: &Receipt) {
+    let Some((at, word)) = entry.packed_by(Micros::MAX) else { return };
+    let mut held = Held::unpack(&slots.quota, at, word);
+    if u64::from(held.epoch) == receipt.epoch {
+        held.counter.give_back(&slots.quota, at, &refund(slots, receipt));
+        held.pack(&slots.quota).and_then(|word| entry.repack(at, word, Receipt::default()));
+    }
+}
+
+#[inline(always)]
+fn refund(&Charge { quota, cost_name, cost, .. }: &Charge, receipt: &Receipt) -> Refund {
+    Refund { quota, cost_name, receipt: *receipt, charged: cost, amount: cost }
 }

@@ -2,366 +2,233 @@
 
 use smallvec::SmallVec;
 
-use super::check::{Chargeable, Findings, Pass, check_in_place};
-use super::entry::{Address, Held, Pack, Shard, State};
+use super::chargeable::Chargeable;
+use super::check::{Pass, Progress};
+use super::entry::{Address, Shard};
+use super::packed::{Pack, with_state_of};
 use super::store::MemoryStore;
-use super::unpacked::{Body, Kind, Lifted, Unpacked};
-use crate::algorithm::{Bucket, Fit, Log, Window};
-use crate::limit::Algorithm;
+use crate::algorithm::Fit;
+use crate::limit_check::{CompiledCharge, LimitCheck};
 use crate::request::{Charge, Mode, Outcome};
 use crate::table::{RowId, SpinGuard};
 use crate::time::Micros;
 
-/// A request as [`MemoryStore::decide_in_place`] reads and answers it, so that nothing is copied on the way.
-///
-/// It has some rules, each with some limits, of which no two agree in algorithm, period and cost name. The
-/// methods are called under the store's locks. Answers come in order, with each rule's ruling after its outcomes.
-pub trait InPlace {
-    /// How many rules apply.
-    fn rules(&self) -> usize;
+/// What one rule asks of [`MemoryStore::decide_rules`], and what has come of it.
+pub struct RuleCheck<'a> {
+    /// No two agree in algorithm, period and cost name.
+    pub limits: &'a mut [LimitCheck],
+    /// How long to ban a key that has to wait for one of the limits. 0 starts no ban.
+    pub ban: Micros,
+    /// How long the key stays banned or blocked.
+    pub banned_for: Micros,
+    /// Whether the outcomes may count more than the key has used.
+    pub approximate: bool,
+    address: Address,
+    /// Which of the request's locks is that of its shard.
+    lock: usize,
+}
 
-    /// Whose state a rule charges.
-    fn row(&self, rule: usize) -> RowId;
-
-    /// How many limits a rule has.
-    fn limits(&self, rule: usize) -> usize;
-
-    /// What the request costs under one of them.
-    fn charge(&self, rule: usize, limit: usize) -> Charge;
-
-    /// How long to ban a key that has to wait for one of the rule's limits.
-    fn ban(&self, rule: usize) -> Option<Micros>;
-
-    /// Takes the answer to a charge. [`Fit::Never`] for a cost within the limit means that there was no room for
-    /// the key's slots.
-    fn on_outcome(&mut self, rule: usize, limit: usize, charge: &Charge, outcome: &Outcome);
-
-    /// Takes how long the rule's key stays banned or blocked, and whether its answers may count more than it has used.
-    fn on_ruling(&mut self, rule: usize, banned_for: Micros, approximate: bool);
+/// What [`MemoryStore::decide_single`] is asked.
+pub struct SingleRequest<'a> {
+    /// Whose state it charges.
+    pub row: RowId,
+    /// The limit.
+    pub charge: &'a CompiledCharge,
+    /// In place of the charge's own, and at most 10^15 + 1.
+    pub cost: u64,
+    /// As in a [`RuleCheck`].
+    pub ban: Micros,
 }
 
 /// What [`MemoryStore::decide_single`] says.
 #[derive(Clone, Copy, Default)]
 pub struct SingleAnswer {
-    /// As for [`InPlace::on_outcome`].
+    /// As in a [`LimitCheck`].
     pub outcome: Outcome,
-    /// As for [`InPlace::on_ruling`].
+    /// As in a [`RuleCheck`].
     pub banned_for: Micros,
-    /// Likewise.
+    /// As in a [`RuleCheck`].
     pub approximate: bool,
     /// How many keys were evicted.
     pub evicted: u64,
 }
 
-/// Evaluates `$body` with `$S` as the state that `$quota` has in a packed entry.
-macro_rules! with_state_of {
-    ($quota:expr, |$S:ident| $body:expr) => {
-        match $quota.algorithm() {
-            Algorithm::Bucket | Algorithm::Leaky => with_state_of!(Bucket as $S, $body),
-            Algorithm::Fixed => with_state_of!(Window as $S, $body),
-            Algorithm::Sliding => with_state_of!(Log as $S, $body),
-            // A plug-in's state is never packed.
-            Algorithm::Concurrent | Algorithm::Custom => with_state_of!(Held as $S, $body),
-        }
-    };
-    ($state:ty as $S:ident, $body:expr) => {{
-        type $S = $state;
-        $body
-    }};
+impl<'a> RuleCheck<'a> {
+    /// Asks for `limits` under the rule and key of `row`.
+    #[inline(always)]
+    pub fn new(row: RowId, limits: &'a mut [LimitCheck], ban: Micros) -> Self {
+        Self { limits, ban, banned_for: 0, approximate: false, address: Address { row, hash: 0 }, lock: 0 }
+    }
+
+    /// Whose state it charges.
+    #[inline(always)]
+    pub fn row(&self) -> &RowId {
+        &self.address.row
+    }
 }
 
 impl MemoryStore {
-    /// Decides as [`Store::decide`](crate::Store::decide) does. Returns whether the request is admitted, and how
-    /// many keys were evicted.
-    #[inline(always)]
-    pub fn decide_in_place(&self, mode: Mode, request: &mut impl InPlace) -> (bool, u64) {
-        let table = self.table();
-        let (admitted, evicted, now) = if request.rules() == 1 {
-            let address = Address::new(table, request.row(0));
-            self.decide_locked(&mut (address, table.lock(table.shard_of(address.hash))), mode, request)
-        } else {
-            let mut locks = Locks::default();
-            locks.take(self, request);
-            self.decide_locked(&mut locks, mode, request)
+    /// Decides as [`Store::decide`](crate::Store::decide) does, and writes the answers into `rules`. Returns whether
+    /// the request is admitted, and how many keys were evicted.
+    pub fn decide_rules(&self, mode: &Mode, rules: &mut [RuleCheck<'_>]) -> (bool, u64) {
+        let (table, mut pass) = (self.table(), Pass::new(self, mode, self.now()));
+        for RuleCheck { address, .. } in &mut *rules {
+            address.hash = table.hash(&address.row);
+        }
+        // With a length that is known, the loops over the rules are unrolled.
+        let admitted = match rules {
+            [_] => self.lock_and_decide(&mut pass, &mut [None], rules),
+            [_, _] => self.lock_and_decide(&mut pass, &mut [None, None], rules),
+            _ => self.lock_and_decide(
+                &mut pass,
+                &mut rules.iter().map(|_| None).collect::<SmallVec<[_; 8]>>(),
+                rules,
+            ),
         };
-        table.sweep(now);
-        (admitted, evicted)
+        table.sweep(pass.now);
+        (admitted, pass.evicted)
     }
 
-    /// As [`decide_in_place`](Self::decide_in_place) for one rule with one limit, under [`Mode::COUNT`] if it `HOLDS`
-    /// and otherwise [`Mode::Check`]. A key that has to wait is banned for `ban`, unless that is 0.
+    /// [`decide_rules`](Self::decide_rules) for one rule with one limit, compiled for each algorithm. The mode is
+    /// [`Mode::COUNT`] if it `holds`, and otherwise [`Mode::Check`].
     #[inline(always)]
-    pub fn decide_single<const HOLDS: bool>(
-        &self,
-        row: &RowId,
-        charge: &Charge,
-        ban: Micros,
-    ) -> SingleAnswer {
-        let mut answer = SingleAnswer::default();
-        with_state_of!(charge.quota, |S| self.decide_single_as::<S, HOLDS>(row, charge, ban, &mut answer));
-        answer
+    pub fn decide_single(&self, holds: bool, request: &SingleRequest<'_>) -> SingleAnswer {
+        let decide = match holds {
+            true => with_state_of!(request.charge.quota, |S| Self::decide_single_as::<S, true>),
+            false => with_state_of!(request.charge.quota, |S| Self::decide_single_as::<S, false>),
+        };
+        decide(self, request)
     }
 
     #[inline(never)]
     fn decide_single_as<S: Pack + Chargeable, const HOLDS: bool>(
         &self,
-        row: &RowId,
-        charge: &Charge,
-        ban: Micros,
-        answer: &mut SingleAnswer,
-    ) {
-        // The clock is read first, so that it takes its time while the key is hashed. If another thread has written a
-        // later time by the lock, the state is not checked in place.
-        let (table, now, mode) = (self.table(), self.now(), if HOLDS { Mode::COUNT } else { Mode::Check });
-        let address = Address::new(table, *row);
+        request: &SingleRequest<'_>,
+    ) -> SingleAnswer {
+        let (table, now, mode) = (self.table(), self.now(), if HOLDS { &Mode::COUNT } else { &Mode::Check });
+        let (address, mut outcome) = (Address::new(table, request.row), Outcome::default());
         let mut shard = table.lock(table.shard_of(address.hash));
-        let pass = || Pass { mode, now, judges: true, charges: true, has_room: None };
+        let charge = Charge { cost: request.cost, up_to: 0, ..**request.charge };
         if !shard.shared.has_bans()
-            && let Some(outcome) =
-                check_in_place::<S, true>(&mut shard, &address, pass, charge, &mut answer.approximate)
-            && (outcome.fit == Fit::Now || ban == 0)
+            && let Some((entry, shared)) = address.find_exact(&mut shard, request.charge.fingerprint())
+            && Pass::new(self, mode, now).check_packed::<S>(entry, shared, &charge, &mut outcome).is_some()
+            && (outcome.fit == Fit::Now || request.ban == 0)
         {
-            answer.outcome = outcome;
-        } else {
-            self.decide_single_locked(&mut shard, mode, row, charge, ban, answer);
+            drop(shard);
+            table.sweep(now);
+            return SingleAnswer { outcome, ..SingleAnswer::default() };
         }
-        drop(shard);
-        table.sweep(now);
+        self.decide_single_locked::<HOLDS>(shard, now, request)
     }
 
-    /// For state that cannot be checked in place, and for bans.
-    #[cold]
+    /// For state that is not packed, and for bans.
     #[inline(never)]
-    fn decide_single_locked(
+    fn decide_single_locked<const HOLDS: bool>(
         &self,
-        shard: &mut Shard,
-        mode: Mode,
-        row: &RowId,
-        charge: &Charge,
-        ban: Micros,
-        answer: &mut SingleAnswer,
-    ) {
-        // An old reading would look like a step back, or bring back a window that has ended.
-        let (address, now) = (Address::new(self.table(), *row), self.now());
-        let (mut banned_for, approximate) = self.bans(shard, &address, mode, now);
-        let pass = Pass { mode, now, judges: true, charges: banned_for == 0, has_room: None };
-        let mut findings = Findings { approximate, ..Findings::default() };
-        with_state_of!(charge.quota, |S| self.check::<S, true>(
-            shard,
-            &address,
-            &pass,
-            charge,
-            &mut findings
-        ));
-        if matches!(findings.outcome.fit, Fit::After(_)) && ban > 0 && banned_for == 0 {
-            banned_for = self.ban(shard, &address, &pass, ban, &mut findings);
-        }
-        let Findings { outcome, approximate, evicted, .. } = findings;
-        *answer = SingleAnswer { outcome, banned_for, approximate, evicted };
-    }
-
-    /// Judges every limit, and then charges all or none. Also gives the time.
-    #[inline(always)]
-    fn decide_locked<L: Locked>(
-        &self,
-        locks: &mut L,
-        mode: Mode,
-        request: &mut impl InPlace,
-    ) -> (bool, u64, Micros) {
-        // Read under the lock: an old reading would look like a step back, or bring back a window that has ended.
-        let (now, rules) = (self.now(), if L::IS_ONE { 1 } else { request.rules() });
-        let mut pass = Pass { mode, now, judges: true, charges: false, has_room: None };
-        let (mut admitted, mut findings) = (true, Findings::default());
-        // The last limit has nothing after it to wait for, so it is judged and charged at once, into this.
-        let mut last: Option<Findings> = None;
-        for rule in 0..rules {
-            let ((address, shard), limits) = (locks.shard(rule), request.limits(rule));
-            admitted &= self.bans(shard, address, mode, now).0 == 0;
-            for limit in 0..limits {
-                let charge = &request.charge(rule, limit);
-                if rule + 1 == rules && limit + 1 == limits {
-                    let last = last.insert(Findings::default());
-                    pass.charges = admitted && mode != Mode::Denied;
-                    with_state_of!(charge.quota, |S| self
-                        .check::<S, true>(shard, address, &pass, charge, last));
-                    admitted &= last.outcome.fit == Fit::Now;
-                } else {
-                    with_state_of!(charge.quota, |S| self.check::<S, false>(
-                        shard,
-                        address,
-                        &pass,
-                        charge,
-                        &mut findings
-                    ));
-                    admitted &= findings.outcome.fit == Fit::Now;
-                }
-            }
-        }
-        (pass.judges, pass.charges, pass.has_room) =
-            (!admitted, admitted && mode != Mode::Denied, Some(!findings.lacks_room));
-        for rule in 0..rules {
-            let ((address, shard), limits) = (locks.shard(rule), request.limits(rule));
-            let (mut banned_for, mut must_wait);
-            (banned_for, findings.approximate) =
-                if admitted { (0, false) } else { self.bans(shard, address, mode, now) };
-            must_wait = false;
-            for limit in 0..limits {
-                let charge = &request.charge(rule, limit);
-                let outcome = if rule + 1 == rules
-                    && limit + 1 == limits
-                    && let Some(last) = &last
-                {
-                    findings.approximate |= last.approximate;
-                    findings.evicted += last.evicted;
-                    &last.outcome
-                } else {
-                    with_state_of!(charge.quota, |S| self.check::<S, true>(
-                        shard,
-                        address,
-                        &pass,
-                        charge,
-                        &mut findings
-                    ));
-                    &findings.outcome
-                };
-                request.on_outcome(rule, limit, charge, outcome);
-                must_wait |= matches!(outcome.fit, Fit::After(_));
-            }
-            if must_wait
-                && banned_for == 0
-                && let Some(length) = request.ban(rule)
-            {
-                banned_for = self.ban(shard, address, &pass, length, &mut findings);
-            }
-            request.on_ruling(rule, banned_for, findings.approximate);
-        }
-        (admitted, findings.evicted, now)
-    }
-
-    /// Starts a ban of this `length`, unless the pass only peeks or its answer is approximate. Says how long it lasts.
-    #[cold]
-    fn ban(
-        &self,
-        shard: &mut Shard,
-        address: &Address,
-        pass: &Pass,
-        length: Micros,
-        findings: &mut Findings,
-    ) -> Micros {
-        if pass.mode == Mode::Peek || findings.approximate {
-            return 0;
-        }
-        let (banned_for, _) = self.follow_bans(shard, address, false, pass.now, length);
-        findings.evicted += self.count_evictions(shard);
-        banned_for
-    }
-
-    /// How long a key stays banned, and whether that is approximate.
-    #[inline(always)]
-    fn bans(&self, shard: &mut Shard, address: &Address, mode: Mode, now: Micros) -> (Micros, bool) {
-        if shard.shared.has_bans() {
-            self.follow_bans(shard, address, mode == Mode::Peek, now, 0)
-        } else {
-            (0, false)
-        }
-    }
-
-    /// As [`bans`](Self::bans), once a ban of the length `starts` has begun.
-    #[inline(never)]
-    fn follow_bans(
-        &self,
-        shard: &mut Shard,
-        address: &Address,
-        peeks: bool,
+        shard: SpinGuard<'_, Shard>,
         now: Micros,
-        starts: Micros,
-    ) -> (Micros, bool) {
-        let found = address.find(shard, &Kind::Bans);
-        if found.is_none() && starts == 0 && !shard.shared.has_evicted_bans {
-            return (0, false);
-        }
-        let left = |unpacked: &mut Unpacked| {
-            let (approximate, Body::Bans(bans)) = (unpacked.is_approximate(now), &mut unpacked.body) else {
-                return (0, false);
-            };
-            bans.follow_clock(now);
-            if starts > 0 {
-                bans.earned.lengthen(now, starts);
-            }
-            (bans.left(now), approximate)
-        };
-        match found.map(|index| &mut shard.get(index).0.state) {
-            Some(State::Boxed(unpacked)) if peeks => left(&mut Unpacked::clone(unpacked)),
-            Some(State::Boxed(unpacked)) => left(unpacked),
-            _ => {
-                let mut unpacked = address.start(shard, Kind::Bans, now);
-                let answer = left(&mut unpacked);
-                if starts > 0 {
-                    address.put(
-                        shard,
-                        &self.table().room(&address.row, address.hash, now),
-                        Lifted::Inline(unpacked),
-                    );
-                }
-                answer
-            }
-        }
+        &SingleRequest { row, charge, cost, ban }: &SingleRequest<'_>,
+    ) -> SingleAnswer {
+        let mut pass = Pass::new(self, if HOLDS { &Mode::COUNT } else { &Mode::Check }, now);
+        let mut limits = [LimitCheck::from(*charge)];
+        limits[0].charge.set_cost(cost);
+        let mut rules =
+            [RuleCheck { address: Address::new(self.table(), row), ..RuleCheck::new(row, &mut limits, ban) }];
+        decide_locked(&mut pass, &mut [Some(shard)], &mut rules);
+        self.table().sweep(now);
+        let [RuleCheck { banned_for, approximate, .. }] = rules;
+        SingleAnswer { outcome: limits[0].outcome, banned_for, approximate, evicted: pass.evicted }
     }
-}
 
-/// The locked shards of a request.
-trait Locked {
-    const IS_ONE: bool;
-
-    /// The row and the shard of one of the request's rules.
-    fn shard(&mut self, rule: usize) -> (&Address, &mut Shard);
-}
-
-impl Locked for (Address, SpinGuard<'_, Shard>) {
-    const IS_ONE: bool = true;
-
+    /// Has a place in `locks` for each rule. It locks in rising order, so that overlapping requests cannot deadlock.
     #[inline(always)]
-    fn shard(&mut self, _: usize) -> (&Address, &mut Shard) {
-        (&self.0, &mut self.1)
-    }
-}
-
-#[derive(Default)]
-struct Locks<'a> {
-    /// For each rule, its row and which of `guards` has its shard.
-    rules: SmallVec<[(Address, usize); 4]>,
-    guards: SmallVec<[SpinGuard<'a, Shard>; 4]>,
-}
-
-impl<'a> Locks<'a> {
-    /// Locks in rising order, so that overlapping requests cannot deadlock.
-    #[inline(always)]
-    fn take(&mut self, store: &'a MemoryStore, request: &impl InPlace) {
-        let (table, mut next) = (store.table(), usize::MAX);
-        for rule in 0..request.rules() {
-            let address = Address::new(table, request.row(rule));
-            self.rules.push((address, 0));
-            next = next.min(table.shard_of(address.hash));
-        }
-        while next != usize::MAX {
-            let (shard, index) = (std::mem::replace(&mut next, usize::MAX), self.guards.len());
-            self.guards.push(table.lock(shard));
+    fn lock_and_decide<'a>(
+        &'a self,
+        pass: &mut Pass<'_>,
+        locks: &mut [Lock<'a>],
+        rules: &mut [RuleCheck<'_>],
+    ) -> bool {
+        let table = self.table();
+        let mut next =
+            rules.iter().map(|rule| table.shard_of(rule.address.hash)).fold(usize::MAX, usize::min);
+        for (index, place) in locks.iter_mut().enumerate() {
+            let shard = std::mem::replace(&mut next, usize::MAX);
+            if index > 0 && shard == usize::MAX {
+                break;
+            }
+            *place = Some(table.lock(shard));
             // Which shard is lower is a toss-up, so this is written with no branches.
-            for (address, guard) in &mut self.rules {
+            for RuleCheck { address, lock, .. } in &mut *rules {
                 let own = table.shard_of(address.hash);
-                *guard = std::hint::select_unpredictable(own == shard, index, *guard);
+                *lock = std::hint::select_unpredictable(own == shard, index, *lock);
                 next = next.min(std::hint::select_unpredictable(own > shard, own, usize::MAX));
             }
         }
+        decide_locked(pass, locks, rules)
     }
 }
 
-impl Locked for Locks<'_> {
-    const IS_ONE: bool = false;
+type Lock<'a> = Option<SpinGuard<'a, Shard>>;
 
-    #[inline(always)]
-    fn shard(&mut self, rule: usize) -> (&Address, &mut Shard) {
-        let (address, guard) = &self.rules[rule];
-        (address, &mut self.guards[*guard])
+#[inline(always)]
+fn locked<'l>(locks: &'l mut [Lock<'_>], index: usize) -> &'l mut Shard {
+    locks[index].as_mut().expect("every rule's shard has been locked")
+}
+
+/// Charges all limits or none, and says which. Most requests are admitted, so a packed limit is charged as soon as it
+/// fits, and that is undone if a later one denies.
+#[inline(always)]
+fn decide_locked(pass: &mut Pass<'_>, locks: &mut [Lock<'_>], rules: &mut [RuleCheck<'_>]) -> bool {
+    let (mut admitted, count) = (true, rules.len());
+    for (index, RuleCheck { limits, banned_for, approximate, address, lock, .. }) in
+        rules.iter_mut().enumerate()
+    {
+        let shard = locked(locks, *lock);
+        *banned_for = pass.banned_for(shard, address, 0);
+        admitted &= *banned_for == 0;
+        let last = if index + 1 == count { limits.len() } else { usize::MAX };
+        for (index, limit) in limits.iter_mut().enumerate() {
+            (pass.is_final, pass.charges, limit.progress) =
+                (index + 1 == last, pass.charges && admitted, Progress::None);
+            pass.check(shard, address, limit);
+            admitted &= limit.outcome.fit == Fit::Now;
+        }
+        *approximate = std::mem::take(&mut pass.approximate);
     }
+    if pass.is_unfinished || !admitted {
+        (pass.is_final, pass.charges) = (true, pass.charges && admitted);
+        rules.iter_mut().for_each(|rule| finish(pass, locked(locks, rule.lock), rule));
+    }
+    admitted
+}
+
+/// Once all limits of a request are judged: takes the costs that are still to be taken, or else undoes the others
+/// and starts the rule's ban.
+#[inline(never)]
+fn finish(pass: &mut Pass<'_>, shard: &mut Shard, rule: &mut RuleCheck<'_>) {
+    let (address, mut must_wait) = (&rule.address, false);
+    pass.approximate = rule.approximate;
+    for limit in &mut *rule.limits {
+        must_wait |= matches!(limit.outcome.fit, Fit::After(_));
+        match limit.progress {
+            Progress::Judged => pass.check(shard, address, limit),
+            Progress::Undoable(before) if !pass.charges && limit.outcome.taken > 0 => {
+                // An entry that has been evicted since stays charged, which errs toward denial.
+                if let Some((entry, _)) = address.find_exact(shard, limit.charge.fingerprint()) {
+                    entry.restore(before);
+                }
+                limit.progress = Progress::Judged;
+                pass.check(shard, address, limit);
+            }
+            _ => {}
+        }
+    }
+    if must_wait
+        && rule.ban > 0
+        && (rule.banned_for, pass.approximate) == (0, false)
+        && !matches!(pass.mode, Mode::Peek)
+    {
+        rule.banned_for = pass.banned_for(shard, address, rule.ban);
+    }
+    rule.approximate = pass.approximate;
 }

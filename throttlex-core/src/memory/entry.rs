@@ -1,33 +1,38 @@
 //! One limit of one key in 32 bytes, and moving it into and out of its shard.
 
-use std::num::NonZeroU64;
+use slab::Slab;
 
 use super::labels::{Label, Labels, NUMBER_BITS};
+use super::packed::{self, OPEN, sole_receipt};
 use super::sketch::Sketches;
 use super::unpacked::{Body, Kind, Lifted, Unpacked};
-use crate::algorithm::{Bucket, Counter, Log, Slots, Usage, Window};
-use crate::limit::Algorithm;
-use crate::quota::Quota;
+use crate::algorithm::Usage;
+use crate::limit_check::fingerprint;
+use crate::request::Receipt;
 use crate::table::{self, Room, RowId, RuleId, Table};
 use crate::tally::Tally;
 use crate::time::Micros;
 
+/// The fingerprint of a key's bans.
+pub(super) const BANS: u64 = 0;
+/// The top bit of a head.
+const BOXED: u64 = 1 << 63;
+/// The first time that a head cannot hold, in the year 2112.
+const END_OF_TIME: Micros = BOXED >> NUMBER_BITS;
+/// How many bits the place of a box has. No shard has that many entries.
+const PLACE_BITS: u32 = 26;
+
 pub(super) type Shard = table::Shard<Entry>;
 
+/// Most state is *packed*: it is exact, and is a time and one word. Any other lies in a box.
 pub(super) struct Entry {
+    /// The key of its row, with the fingerprint of its limit added, so that one comparison finds it.
     key: [u64; 2],
-    pub(super) state: State,
+    /// [`BOXED`] or not, the time of the last change, and if it is packed the number of its [`Label`].
+    head: u64,
+    /// If it is boxed, the place of the box, below what [`summarize`](Self::summarize) notes.
+    word: u64,
 }
-
-pub(super) enum State {
-    /// Exact state that is a time and one word, which is what most keys have.
-    Packed(Head, u64),
-    Boxed(Box<Unpacked>),
-}
-
-/// The time of the last change, above the number of a [`Label`].
-#[derive(Clone, Copy)]
-pub(super) struct Head(NonZeroU64);
 
 /// What the entries of a shard have in common.
 /// What a check reads comes first, so that it shares a cache line with the lock.
@@ -38,72 +43,20 @@ pub(super) struct Shared {
     bans: u32,
     /// Whether a sketch may hold some.
     pub(super) has_evicted_bans: bool,
-    pub(super) labels: Labels,
     /// The epoch that was last given to receipts.
     epoch: u32,
+    boxes: Slab<Boxed>,
+    labels: Labels,
     pub(super) sketches: Sketches,
 }
 
-/// State that can lie in a packed entry.
-pub(super) trait Pack: Sized {
-    /// Whether its quota can have a calendar.
-    const IS_WINDOW: bool = false;
-
-    fn unpack(quota: &Quota, at: Micros, word: u64) -> Self;
-
-    /// The state at a `now` that is not before `at`, and the quota to read it under. What depends on the time is
-    /// worked out here once.
-    #[inline(always)]
-    fn advance(quota: &Quota, at: Micros, word: u64, _now: Micros) -> (Self, Quota) {
-        (Self::unpack(quota, at, word), *quota)
-    }
-
-    /// Whether `usage` is such state in full.
-    fn is_in(usage: &Usage) -> bool;
-
-    /// The word, unless the state does not fit one.
-    fn pack(&self, quota: &Quota) -> Option<u64>;
-}
-
-/// Counted slots, with the epoch of their receipts.
-#[derive(Clone, Copy)]
-pub(super) struct Held {
-    pub(super) counter: Counter,
-    pub(super) epoch: u32,
-}
-
-impl Head {
-    /// `None` for the epoch itself, and past the year 2112.
-    #[inline(always)]
-    pub(super) fn new(at: Micros, number: u16) -> Option<Self> {
-        NonZeroU64::new(at.checked_mul(1 << NUMBER_BITS)?).map(|head| Self(head | u64::from(number)))
-    }
-
-    #[inline(always)]
-    pub(super) fn with_time(self, at: Micros) -> Option<Self> {
-        Self::new(at, self.number())
-    }
-
-    #[inline(always)]
-    pub(super) fn at(self) -> Micros {
-        self.0.get() >> NUMBER_BITS
-    }
-
-    #[inline(always)]
-    pub(super) fn number(self) -> u16 {
-        self.0.get() as u16 & ((1 << NUMBER_BITS) - 1)
-    }
-}
+/// State in full, with the fingerprint of its limit.
+type Boxed = (u64, Box<Unpacked>);
 
 impl Shared {
     #[inline(always)]
     pub(super) fn has_bans(&self) -> bool {
         self.bans > 0 || self.has_evicted_bans
-    }
-
-    fn fold(&mut self, evicted: &Unpacked, hash: u64, room: &Room) {
-        self.has_evicted_bans |= matches!(evicted.body, Body::Bans(_));
-        self.sketches.fold(evicted, hash, room);
     }
 
     /// An epoch that no live receipt of this shard has, unless it has outlived 2^32 others.
@@ -112,31 +65,129 @@ impl Shared {
         self.epoch = self.epoch.checked_add(1).unwrap_or(1);
         self.epoch.into()
     }
+
+    /// The label of a packed entry.
+    #[inline(always)]
+    pub(super) fn label(&self, entry: &Entry) -> &Label {
+        self.labels.get(entry.number())
+    }
+
+    /// The state of a boxed entry. Whoever changes a log [summarizes](Entry::summarize) it afterwards.
+    #[inline(always)]
+    pub(super) fn unpacked_mut(&mut self, entry: &Entry) -> &mut Unpacked {
+        &mut self.boxes[entry.place()].1
+    }
+
+    #[inline(always)]
+    fn boxed(&self, entry: &Entry) -> Option<&Boxed> {
+        entry.is_boxed().then(|| &self.boxes[entry.place()])
+    }
+
+    fn fold(&mut self, evicted: &Unpacked, hash: u64, room: &Room) {
+        self.has_evicted_bans |= matches!(evicted.body, Body::Bans(_));
+        self.sketches.fold(evicted, hash, room);
+    }
 }
 
 impl Entry {
-    /// Calls `read` with all that it holds.
+    #[inline(always)]
+    pub(super) fn is_boxed(&self) -> bool {
+        self.head & BOXED != 0
+    }
+
+    /// The time and the word, if it is packed, has no open receipt and was last changed by `now`.
+    #[inline(always)]
+    pub(super) fn packed_by(&self, now: Micros) -> Option<(Micros, u64)> {
+        (self.head & BOXED | self.word & OPEN == 0 && self.head >> NUMBER_BITS <= now)
+            .then_some((self.head >> NUMBER_BITS, self.word))
+    }
+
+    /// All but its key.
+    #[inline(always)]
+    pub(super) fn state(&self) -> [u64; 2] {
+        [self.head, self.word]
+    }
+
+    /// Takes a packed entry back to an earlier [`state`](Self::state).
     #[inline]
-    fn view<R>(&self, labels: &Labels, read: impl FnOnce(&Unpacked) -> R) -> R {
-        match &self.state {
-            State::Packed(head, word) => read(&unpack(labels, *head, *word)),
-            State::Boxed(unpacked) => read(unpacked),
+    pub(super) fn restore(&mut self, [head, word]: [u64; 2]) {
+        (self.head, self.word) = (head, word);
+    }
+
+    /// Gives a packed entry a new time and word, and notes a [`sole_receipt`], unless the time is too late.
+    #[inline(always)]
+    pub(super) fn repack(&mut self, at: Micros, word: u64, receipt: Receipt) -> Option<()> {
+        let state = [at << NUMBER_BITS | u64::from(self.number()), word | receipt.epoch & OPEN];
+        (at < END_OF_TIME).then(|| self.restore(state))
+    }
+
+    /// Notes that nothing will be given back with the [`sole_receipt`] of that time.
+    #[inline(always)]
+    pub(super) fn close_receipt(&mut self, at: Micros) {
+        if !self.is_boxed() && self.at() == at {
+            self.word &= !OPEN;
         }
     }
 
-    /// All that it holds, once it has left its shard.
-    fn lift(self, shared: &mut Shared) -> Lifted {
-        match self.state {
-            State::Packed(head, word) => {
-                let unpacked = unpack(&shared.labels, head, word);
-                shared.labels.release(head.number());
-                Lifted::Inline(unpacked)
-            }
-            State::Boxed(unpacked) => {
-                shared.bans -= u32::from(matches!(unpacked.body, Body::Bans(_)));
-                Lifted::Boxed(unpacked)
-            }
+    /// Notes in a boxed entry how long its log stays full, so that denials need not read the box.
+    #[inline(always)]
+    pub(super) fn summarize(&mut self, unpacked: &Unpacked, now: Micros) {
+        let Body::Tally(Tally { quota, usage: Usage::Log(log), .. }) = &unpacked.body else { return };
+        let is_exact = unpacked.approximate_until <= now && log.at < END_OF_TIME;
+        let full_for = log.full_for(quota).filter(|time| is_exact && *time <= u64::MAX >> PLACE_BITS);
+        self.head = BOXED | log.at << NUMBER_BITS;
+        self.word = full_for.unwrap_or(0) << PLACE_BITS | self.place() as u64;
+    }
+
+    /// When a boxed log was last charged, and until when it is known to be full.
+    #[inline(always)]
+    pub(super) fn full_log(&self) -> Option<(Micros, Micros)> {
+        self.is_boxed().then(|| (self.at(), self.at() + (self.word >> PLACE_BITS)))
+    }
+
+    #[inline(always)]
+    fn at(&self) -> Micros {
+        (self.head & !BOXED) >> NUMBER_BITS
+    }
+
+    #[inline(always)]
+    fn number(&self) -> u16 {
+        self.head as u16 & ((1 << NUMBER_BITS) - 1)
+    }
+
+    #[inline(always)]
+    fn place(&self) -> usize {
+        self.word as usize & ((1 << PLACE_BITS) - 1)
+    }
+
+    /// Calls `read` with all that it holds.
+    #[inline(always)]
+    fn view<R>(&self, shared: &Shared, read: impl Fn(&Unpacked) -> R) -> R {
+        match shared.boxed(self) {
+            Some((_, unpacked)) => read(unpacked),
+            None => read(&self.unpack(shared)),
         }
+    }
+
+    /// What a packed entry holds.
+    #[inline(always)]
+    fn unpack(&self, shared: &Shared) -> Unpacked {
+        let Label { quota, cost_name, rule, .. } = *shared.label(self);
+        let (usage, epoch) = packed::unpack(&quota, self.at(), self.word);
+        Unpacked::new(rule, Body::Tally(Tally { quota, cost_name, epoch, usage }))
+    }
+
+    /// All that it holds, once it has left its shard.
+    #[inline]
+    fn lift(self, shared: &mut Shared) -> Lifted {
+        if self.is_boxed() {
+            let (_, unpacked) = shared.boxes.remove(self.place());
+            shared.bans -= u32::from(matches!(unpacked.body, Body::Bans(_)));
+            return Lifted::Boxed(unpacked);
+        }
+        let unpacked = self.unpack(shared);
+        shared.labels.release(self.number());
+        Lifted::Inline(unpacked)
     }
 }
 
@@ -146,40 +197,48 @@ impl table::Entry for Entry {
     const RESERVE: usize = 3;
 
     #[inline(always)]
-    fn key(&self) -> [u64; 2] {
-        self.key
+    fn key(&self, shared: &Shared) -> [u64; 2] {
+        let fingerprint = shared.boxed(self).map_or_else(|| shared.label(self).fingerprint, |boxed| boxed.0);
+        [self.key[0], self.key[1].wrapping_sub(fingerprint)]
     }
 
     #[inline]
     fn rule(&self, shared: &Shared) -> RuleId {
-        match &self.state {
-            State::Packed(head, _) => shared.labels.get(head.number()).rule,
-            State::Boxed(unpacked) => unpacked.rule,
-        }
+        shared.boxed(self).map_or_else(|| shared.label(self).rule, |(_, unpacked)| unpacked.rule)
     }
 
     #[inline]
-    fn heap_bytes(&self) -> usize {
-        if let State::Boxed(unpacked) = &self.state { unpacked.heap_bytes() } else { 0 }
+    fn heap_bytes(&self, shared: &Shared) -> usize {
+        shared.boxed(self).map_or(0, |(_, unpacked)| boxed_bytes(unpacked))
     }
 
     #[inline]
     fn is_idle(&self, shared: &Shared, now: Micros) -> bool {
-        self.view(&shared.labels, |unpacked| unpacked.is_idle(now))
+        self.view(
+            shared,
+            #[inline(always)]
+            |unpacked| unpacked.is_idle(now),
+        )
     }
 
+    #[inline]
     fn eviction_priority(&self, shared: &Shared, now: Micros) -> Option<u64> {
-        self.view(&shared.labels, |unpacked| unpacked.eviction_priority(now))
+        self.view(
+            shared,
+            #[inline(always)]
+            |unpacked| unpacked.eviction_priority(now),
+        )
     }
 
-    fn can_shrink(&self) -> bool {
-        matches!(&self.state, State::Boxed(unpacked) if unpacked.can_shrink())
+    #[inline]
+    fn can_shrink(&self, shared: &Shared) -> bool {
+        shared.boxed(self).is_some_and(|(_, unpacked)| unpacked.can_shrink())
     }
 
-    fn shrink(&mut self) {
-        if let State::Boxed(unpacked) = &mut self.state {
-            unpacked.shrink();
-        }
+    fn shrink(&mut self, shared: &mut Shared, now: Micros) {
+        let unpacked = shared.unpacked_mut(self);
+        unpacked.shrink();
+        self.summarize(unpacked, now);
     }
 
     fn remove(self, shared: &mut Shared, evicted_for: Option<(&Room, u64)>) {
@@ -189,11 +248,16 @@ impl table::Entry for Entry {
         }
     }
 
-    fn shared_bytes(shared: &Shared) -> usize {
-        shared.labels.heap_bytes()
+    /// Each box has paid for two places.
+    #[inline]
+    fn shared_bytes(Shared { labels, boxes, .. }: &Shared) -> usize {
+        labels.heap_bytes() + boxes.capacity().saturating_sub(2 * boxes.len()) * size_of::<Boxed>()
     }
 
     fn sweep_shared(shared: &mut Shared, now: Micros) {
+        if shared.boxes.len() < shared.boxes.capacity() / 4 {
+            shared.boxes.shrink_to_fit();
+        }
         shared.labels.sweep();
         shared.sketches.sweep(now);
         shared.has_evicted_bans &= !shared.sketches.is_empty();
@@ -213,21 +277,25 @@ impl Address {
         Self { row, hash: table.hash(&row) }
     }
 
-    /// The index of the row's entry of this kind.
-    #[inline]
-    pub(super) fn find(&self, shard: &Shard, kind: &Kind) -> Option<usize> {
-        shard.find(
-            &self.row,
+    /// The row's entry that was stored under the very limit with this fingerprint.
+    #[inline(always)]
+    pub(super) fn find_exact<'s>(
+        &self,
+        shard: &'s mut Shard,
+        fingerprint: u64,
+    ) -> Option<(&'s mut Entry, &'s mut Shared)> {
+        let [low, high] = self.key(fingerprint);
+        shard.find_mut(
             self.hash,
             #[inline(always)]
-            |entry, shared| match &entry.state {
-                State::Packed(head, _) => {
-                    let Label { quota, cost_name, .. } = *shared.labels.get(head.number());
-                    kind.is(&Kind::Limit(quota, cost_name))
-                }
-                State::Boxed(unpacked) => kind.is(&unpacked.kind()),
-            },
+            |entry| entry.key[1] == high && entry.key[0] == low,
         )
+    }
+
+    /// The index of the row's entry of this kind, whatever its count.
+    #[inline]
+    pub(super) fn find(&self, shard: &Shard, kind: &Kind) -> Option<usize> {
+        shard.find(&self.row, self.hash, |entry, shared| entry.view(shared, |it| kind.is(&it.kind())))
     }
 
     /// What a row with no entry of this kind starts from.
@@ -239,15 +307,15 @@ impl Address {
 
     /// Stores state that the row has no entry for. If there is no room it is made smaller, or else goes into a
     /// sketch. Slots and a plug-in's state are kept whatever the budget, so ask for their room first.
-    pub(super) fn put(&self, shard: &mut Shard, room: &Room, mut unpacked: Lifted) {
+    pub(super) fn put(&self, shard: &mut Shard, room: &Room, mut unpacked: Lifted, has_one_receipt: bool) {
         if unpacked.has_expired(room.now) {
             return;
         }
-        let packed = pack(&unpacked, room.now);
+        let packed = pack(&unpacked, room.now, has_one_receipt);
         // A log takes no room from other keys of its rule while it can do with less.
         while !shard.make_room(
             room,
-            packed.map_or_else(|| unpacked.heap_bytes(), |_| 0),
+            packed.map_or_else(|| boxed_bytes(&unpacked), |_| 0),
             !unpacked.can_shrink(),
         ) {
             if unpacked.can_shrink() {
@@ -259,12 +327,31 @@ impl Address {
                 break;
             }
         }
-        let packed = packed.and_then(|(label, at, word)| {
-            Some(State::Packed(Head::new(at, shard.shared.labels.acquire(label)?)?, word))
-        });
-        shard.shared.bans += u32::from(matches!(unpacked.body, Body::Bans(_)));
-        let state = packed.unwrap_or_else(|| State::Boxed(unpacked.into_box()));
-        shard.insert(room, Entry { key: self.row.key, state });
+        let (shared, mut entry) = (&mut shard.shared, Entry { key: self.key(BANS), head: BOXED, word: 0 });
+        let mut print = BANS;
+        if let Body::Tally(Tally { quota, cost_name, .. }) = unpacked.body {
+            print = fingerprint(&quota, cost_name);
+            entry.key = self.key(print);
+            let label = Label { quota, cost_name, rule: unpacked.rule, fingerprint: print };
+            if let Some((at, word)) = packed
+                && let Some(number) = shared.labels.acquire(label)
+            {
+                (entry.head, entry.word) = (at << NUMBER_BITS | u64::from(number), word);
+            }
+        } else {
+            shared.bans += 1;
+        }
+        if entry.is_boxed() {
+            entry.word = shared.boxes.vacant_key() as u64;
+            entry.summarize(&unpacked, room.now);
+            shared.boxes.insert((print, unpacked.into_box()));
+        }
+        shard.insert(room, entry);
+    }
+
+    #[inline(always)]
+    fn key(&self, fingerprint: u64) -> [u64; 2] {
+        [self.row.key[0], self.row.key[1].wrapping_add(fingerprint)]
     }
 }
 
@@ -276,124 +363,20 @@ pub(super) fn take(shard: &mut Shard, index: usize) -> Lifted {
 /// A copy of what an entry holds.
 pub(super) fn copy(shard: &mut Shard, index: usize) -> Unpacked {
     let (entry, shared) = shard.get(index);
-    entry.view(&shared.labels, Unpacked::clone)
+    entry.view(shared, Unpacked::clone)
 }
 
-#[inline(always)]
-fn unpack(labels: &Labels, head: Head, word: u64) -> Unpacked {
-    let (Label { quota, cost_name, rule }, at) = (*labels.get(head.number()), head.at());
-    let (usage, epoch) = match quota.algorithm() {
-        Algorithm::Bucket | Algorithm::Leaky => (Usage::Bucket(Pack::unpack(&quota, at, word)), 0),
-        Algorithm::Fixed => (Usage::Window(Pack::unpack(&quota, at, word)), 0),
-        Algorithm::Sliding => (Usage::Log(Pack::unpack(&quota, at, word)), 0),
-        Algorithm::Custom => (Usage::new(Algorithm::Custom), 0),
-        Algorithm::Concurrent => {
-            let (Held { counter, epoch }, mut slots) = (Pack::unpack(&quota, at, word), Slots::default());
-            (slots.at, slots.counted) = (at, counter);
-            (Usage::Slots(slots), epoch.into())
-        }
-    };
-    Unpacked::new(rule, Body::Tally(Tally { quota, cost_name, epoch, usage }))
-}
-
-/// The label, time and word of state that needs no more.
+/// The time and word of state that needs no more.
 #[inline]
-fn pack(unpacked: &Unpacked, now: Micros) -> Option<(Label, Micros, u64)> {
-    let Body::Tally(Tally { quota, cost_name, epoch, usage }) = &unpacked.body else { return None };
-    let word = match (usage, *epoch) {
-        _ if now < unpacked.approximate_until.max(unpacked.kept_until) => None,
-        (Usage::Slots(slots), epoch @ 1..) if slots.slots().len() == 0 => {
-            Held { counter: slots.counted, epoch: epoch.try_into().ok()? }.pack(quota)
-        }
-        (Usage::Bucket(bucket), 0) => bucket.pack(quota),
-        (Usage::Window(window), 0) => window.pack(quota),
-        (Usage::Log(log), 0) => log.pack(quota),
-        _ => None,
-    };
-    let label = Label { quota: *quota, cost_name: *cost_name, rule: unpacked.rule };
-    Some((label, Head::new(usage.at(), 0)?.at(), word?))
+fn pack(unpacked: &Unpacked, now: Micros, has_one_receipt: bool) -> Option<(Micros, u64)> {
+    let Body::Tally(Tally { quota, epoch, usage, .. }) = &unpacked.body else { return None };
+    let fits = unpacked.approximate_until.max(unpacked.kept_until) <= now && usage.at() < END_OF_TIME;
+    let (epoch, open) =
+        if has_one_receipt && *epoch == sole_receipt(usage.at()).epoch { (0, OPEN) } else { (*epoch, 0) };
+    packed::pack(quota, usage, epoch).filter(|_| fits).map(|word| (usage.at(), word | open))
 }
 
-impl Pack for Bucket {
-    #[inline(always)]
-    fn is_in(usage: &Usage) -> bool {
-        matches!(usage, Usage::Bucket(_))
-    }
-
-    #[inline(always)]
-    fn unpack(_: &Quota, at: Micros, word: u64) -> Self {
-        Self { at, used: word.into(), peak: 0 }
-    }
-
-    #[inline(always)]
-    fn advance(quota: &Quota, at: Micros, word: u64, now: Micros) -> (Self, Quota) {
-        (Self::unpack(quota, now, Self::unpack(quota, at, word).level_at(quota, now) as u64), *quota)
-    }
-
-    #[inline(always)]
-    fn pack(&self, _: &Quota) -> Option<u64> {
-        self.used.try_into().ok()
-    }
-}
-
-impl Pack for Window {
-    const IS_WINDOW: bool = true;
-
-    #[inline(always)]
-    fn is_in(usage: &Usage) -> bool {
-        matches!(usage, Usage::Window(_))
-    }
-
-    #[inline(always)]
-    fn unpack(_: &Quota, at: Micros, word: u64) -> Self {
-        Self { at, used: word }
-    }
-
-    #[inline(always)]
-    fn advance(quota: &Quota, at: Micros, word: u64, now: Micros) -> (Self, Quota) {
-        let (used, end) = match quota.window_end(at) {
-            end if now < end => (word, end),
-            _ => (0, quota.window_end(now)),
-        };
-        (Self { at: now, used }, quota.ending_at(end))
-    }
-
-    #[inline(always)]
-    fn pack(&self, _: &Quota) -> Option<u64> {
-        Some(self.used)
-    }
-}
-
-impl Pack for Log {
-    #[inline(always)]
-    fn is_in(usage: &Usage) -> bool {
-        matches!(usage, Usage::Log(_))
-    }
-
-    #[inline(always)]
-    fn unpack(quota: &Quota, at: Micros, word: u64) -> Self {
-        Self::single(quota, at, word)
-    }
-
-    #[inline(always)]
-    fn pack(&self, quota: &Quota) -> Option<u64> {
-        self.single_cost(quota)
-    }
-}
-
-impl Pack for Held {
-    #[inline(always)]
-    fn is_in(usage: &Usage) -> bool {
-        matches!(usage, Usage::Slots(_) | Usage::Custom(_))
-    }
-
-    #[inline(always)]
-    fn unpack(_: &Quota, _: Micros, word: u64) -> Self {
-        Self { counter: Counter(word >> 32), epoch: word as u32 }
-    }
-
-    #[inline(always)]
-    fn pack(&self, _: &Quota) -> Option<u64> {
-        Some(self.counter.0.checked_mul(1 << 32)? | u64::from(self.epoch))
-    }
+#[inline]
+fn boxed_bytes(unpacked: &Unpacked) -> usize {
+    unpacked.heap_bytes() + 2 * size_of::<Boxed>()
 }

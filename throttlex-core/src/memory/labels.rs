@@ -8,26 +8,33 @@ use crate::quota::Quota;
 use crate::table::RuleId;
 
 /// How many bits a number has. While all numbers are taken, state under further limits stays unpacked.
-pub(super) const NUMBER_BITS: u32 = 12;
+pub(super) const NUMBER_BITS: u32 = 11;
 /// Limits come from the program and not from strangers, so the hash needs no secret.
 const HASHER: RandomState = RandomState::with_seeds(1, 2, 3, 4);
 
 /// One limit of one rule.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Label {
     pub(super) quota: Quota,
     pub(super) cost_name: Option<Name>,
     pub(super) rule: RuleId,
+    pub(super) fingerprint: u64,
 }
 
 /// A number is free again once no entry uses it.
 #[derive(Default)]
-#[repr(C)]
 pub(super) struct Labels {
     /// By number, each with how many entries use it.
     labels: Box<[(Label, usize)]>,
     numbers: HashTable<u16>,
     free: Vec<u16>,
+}
+
+impl Label {
+    /// The fingerprint leaves out the end of a window.
+    fn hash(&self) -> u64 {
+        HASHER.hash_one((self.fingerprint, self.rule, self.quota.stored_end().unwrap_or(0)))
+    }
 }
 
 impl Labels {
@@ -38,7 +45,7 @@ impl Labels {
 
     /// The number of `label` for one more entry, unless there is none to give.
     pub(super) fn acquire(&mut self, label: Label) -> Option<u16> {
-        let hash = HASHER.hash_one(label);
+        let hash = label.hash();
         if let Some(&number) = self.numbers.find(hash, |number| *self.get(*number) == label) {
             self.labels[usize::from(number)].1 += 1;
             return Some(number);
@@ -55,8 +62,7 @@ impl Labels {
         }
         let number = self.free.pop()?;
         self.labels[usize::from(number)] = (label, 1);
-        self.numbers
-            .insert_unique(hash, number, |number| HASHER.hash_one(self.labels[usize::from(*number)].0));
+        self.numbers.insert_unique(hash, number, |number| self.labels[usize::from(*number)].0.hash());
         Some(number)
     }
 
@@ -65,7 +71,7 @@ impl Labels {
         let (label, entries) = &mut self.labels[usize::from(number)];
         *entries -= 1;
         if *entries == 0 {
-            if let Ok(found) = self.numbers.find_entry(HASHER.hash_one(*label), |other| *other == number) {
+            if let Ok(found) = self.numbers.find_entry(label.hash(), |other| *other == number) {
                 found.remove();
             }
             self.free.push(number);

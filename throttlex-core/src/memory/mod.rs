@@ -4,13 +4,16 @@
 //! it evicts at its budget goes into a sketch, from which a key with no entry starts.
 
 mod amend;
+mod chargeable;
 mod check;
 mod decide;
 mod entry;
 mod labels;
+mod packed;
 mod sketch;
 mod store;
 mod unpacked;
 
-pub use decide::{InPlace, SingleAnswer};
+pub(crate) use check::Progress;
+pub use decide::{RuleCheck, SingleAnswer, SingleRequest};
 pub use store::{MemoryStats, MemoryStore};

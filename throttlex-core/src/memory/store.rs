@@ -7,12 +7,13 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 
-use super::decide::InPlace;
+use super::decide::RuleCheck;
 use super::entry::{Entry, Shard};
 use crate::algorithm::Fit;
 use crate::amendment::Amendment;
 use crate::clock::{AnyClock, Clock, SystemClock};
-use crate::request::{Charge, Charges, Few, Outcome, Part, Receipt, Ruling, Scope, Verdict};
+use crate::limit_check::LimitCheck;
+use crate::request::{Charges, Few, Part, Receipt, Ruling, Scope, Verdict};
 use crate::store::{Page, Store, StoreError};
 use crate::table::{Budget, Entry as _, RowId, RuleId, Share, Table};
 use crate::time::Micros;
@@ -121,54 +122,25 @@ impl MemoryStore {
     }
 
     fn verdict(&self, charges: &Charges) -> Result<Verdict, StoreError> {
-        let mut request = ByContract {
-            parts: &charges.parts,
-            verdict: Verdict::new(),
-            ruling: Ruling::default(),
-            lacks_room: false,
+        let check = |part: &Part| part.charges.iter().copied().map(LimitCheck::new).collect();
+        let mut limits: Few<Few<LimitCheck>> = charges.parts.iter().map(check).collect();
+        let mut rules: Few<RuleCheck<'_>> = (charges.parts.iter().zip(&mut limits))
+            .map(|(part, limits)| {
+                RuleCheck::new(RowId::new(&part.scope, &part.key), limits, part.ban.unwrap_or(0))
+            })
+            .collect();
+        self.decide_rules(&charges.mode, &mut rules);
+        let lacks_room = |LimitCheck { charge, outcome, .. }: &LimitCheck| {
+            outcome.fit == Fit::Never && charge.cost <= charge.quota.capacity()
         };
-        self.decide_in_place(charges.mode, &mut request);
-        if request.lacks_room { Err(StoreError::NoRoom) } else { Ok(request.verdict) }
-    }
-}
-
-/// A request in the terms of the [`Store`] contract.
-struct ByContract<'a> {
-    parts: &'a [Part],
-    verdict: Verdict,
-    /// Of the part that is being answered.
-    ruling: Ruling,
-    lacks_room: bool,
-}
-
-impl InPlace for ByContract<'_> {
-    fn rules(&self) -> usize {
-        self.parts.len()
-    }
-
-    fn row(&self, rule: usize) -> RowId {
-        RowId::new(&self.parts[rule].scope, &self.parts[rule].key)
-    }
-
-    fn limits(&self, rule: usize) -> usize {
-        self.parts[rule].charges.len()
-    }
-
-    fn charge(&self, rule: usize, limit: usize) -> Charge {
-        self.parts[rule].charges[limit]
-    }
-
-    fn ban(&self, rule: usize) -> Option<Micros> {
-        self.parts[rule].ban
-    }
-
-    fn on_outcome(&mut self, _: usize, _: usize, charge: &Charge, outcome: &Outcome) {
-        self.lacks_room |= outcome.fit == Fit::Never && charge.cost <= charge.quota.capacity();
-        self.ruling.outcomes.push(*outcome);
-    }
-
-    fn on_ruling(&mut self, _: usize, banned_for: Micros, _: bool) {
-        self.verdict.push(Ruling { banned_for, ..std::mem::take(&mut self.ruling) });
+        if rules.iter().any(|rule| rule.limits.iter().any(lacks_room)) {
+            return Err(StoreError::NoRoom);
+        }
+        let ruling = |RuleCheck { banned_for, limits, .. }: &RuleCheck<'_>| Ruling {
+            banned_for: *banned_for,
+            outcomes: limits.iter().map(|limit| limit.outcome).collect(),
+        };
+        Ok(rules.iter().map(ruling).collect())
     }
 }
 
@@ -197,8 +169,11 @@ impl Store for MemoryStore {
             cursor.map_or(Some(0), |cursor| cursor.parse().ok()).filter(|index| *index < table.shard_count());
         let index = index.ok_or_else(|| StoreError::failed("the cursor is not one of this store's"))?;
         let shard = table.lock(index);
-        let mut rows: Vec<_> =
-            shard.entries().filter(|entry| entry.rule(&shard.shared) == rule).map(Entry::key).collect();
+        let mut rows: Vec<_> = shard
+            .entries()
+            .filter(|entry| entry.rule(&shard.shared) == rule)
+            .map(|entry| entry.key(&shard.shared))
+            .collect();
         drop(shard);
         rows.sort_unstable();
         rows.dedup();

@@ -45,13 +45,13 @@ pub trait Entry: Sized {
     const RESERVE: usize = 0;
 
     /// The [`key`](RowId::key) of its row.
-    fn key(&self) -> [u64; 2];
+    fn key(&self, shared: &Self::Shared) -> [u64; 2];
 
     /// The [`rule`](RowId::rule) of its row.
     fn rule(&self, shared: &Self::Shared) -> RuleId;
 
     /// What it has allocated.
-    fn heap_bytes(&self) -> usize;
+    fn heap_bytes(&self, shared: &Self::Shared) -> usize;
 
     /// Whether forgetting it would lose nothing.
     fn is_idle(&self, shared: &Self::Shared, now: Micros) -> bool;
@@ -60,12 +60,12 @@ pub trait Entry: Sized {
     fn eviction_priority(&self, shared: &Self::Shared, now: Micros) -> Option<u64>;
 
     /// Whether [`shrink`](Self::shrink) frees anything. That is tried before any eviction.
-    fn can_shrink(&self) -> bool {
+    fn can_shrink(&self, _shared: &Self::Shared) -> bool {
         false
     }
 
     /// Gives up some of its [`heap_bytes`](Self::heap_bytes).
-    fn shrink(&mut self) {}
+    fn shrink(&mut self, _shared: &mut Self::Shared, _now: Micros) {}
 
     /// The table has removed it: as idle, or to make the room that `evicted_for` asks for. With that comes
     /// the entry's hash.

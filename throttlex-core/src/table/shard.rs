@@ -77,27 +77,15 @@ impl<E: Entry> Shard<E> {
     /// The index of an entry of `row` that is `wanted`.
     #[inline(always)]
     pub fn find(&self, row: &RowId, hash: u64, wanted: impl Fn(&E, &E::Shared) -> bool) -> Option<usize> {
-        self.entries.find_bucket_index(hash, |entry| is_of(entry, row) && wanted(entry, &self.shared))
+        self.entries.find_bucket_index(hash, |entry| {
+            is_of(entry.key(&self.shared), row) && wanted(entry, &self.shared)
+        })
     }
 
-    /// As [`find`](Self::find) and then [`get`](Self::get).
+    /// The entry with this hash that is `wanted`, for a change that leaves its size as it is.
     #[inline(always)]
-    pub fn find_mut(
-        &mut self,
-        row: &RowId,
-        hash: u64,
-        wanted: impl Fn(&E, &E::Shared) -> bool,
-    ) -> Option<(&mut E, &mut E::Shared)> {
-        // A search reads the table's tags and then an entry, which is mostly this one or its neighbour. Reading it now
-        // makes the two cache misses overlap.
-        let home = self.entries.get_bucket(hash as usize & (self.entries.num_buckets() - 1));
-        std::hint::black_box(home.map_or(0, |entry| entry.key()[0]));
-        let entry = self.entries.find_mut(
-            hash,
-            #[inline(always)]
-            |entry| is_of(entry, row) && wanted(entry, &self.shared),
-        )?;
-        Some((entry, &mut self.shared))
+    pub fn find_mut(&mut self, hash: u64, wanted: impl Fn(&E) -> bool) -> Option<(&mut E, &mut E::Shared)> {
+        Some((self.entries.find_mut(hash, wanted)?, &mut self.shared))
     }
 
     /// An entry, for a change that leaves its size as it is.
@@ -109,8 +97,14 @@ impl<E: Entry> Shard<E> {
     /// Makes any change to an entry.
     #[inline]
     pub fn update<R>(&mut self, index: usize, change: impl FnOnce(&mut E) -> R) -> R {
+        self.resize(index, |entry, _| change(entry))
+    }
+
+    #[inline]
+    fn resize<R>(&mut self, index: usize, change: impl FnOnce(&mut E, &mut E::Shared) -> R) -> R {
         let (entry, shared) = self.get(index);
-        let (before, result, after) = (entry.heap_bytes(), change(entry), entry.heap_bytes());
+        let (before, result, after) =
+            (entry.heap_bytes(shared), change(entry, shared), entry.heap_bytes(shared));
         if after != before {
             let rule = entry.rule(shared);
             self.account(rule, after as isize - before as isize, 0);
@@ -120,18 +114,22 @@ impl<E: Entry> Shard<E> {
 
     /// Adds an entry. Unless there is [room](Self::make_room) for it, the shard may pass its budget.
     pub fn insert(&mut self, room: &Room, entry: E) -> usize {
-        self.account(room.rule, entry.heap_bytes() as isize, 1);
-        self.siblings += usize::from(self.has_row(entry.key(), room.hash));
-        self.entries.insert_unique(room.hash, entry, |entry| hash(&self.hasher, entry.key())).bucket_index()
+        self.account(room.rule, entry.heap_bytes(&self.shared) as isize, 1);
+        self.siblings += usize::from(self.has_row(entry.key(&self.shared), room.hash));
+        self.entries
+            .insert_unique(room.hash, entry, |entry| hash(&self.hasher, entry.key(&self.shared)))
+            .bucket_index()
     }
 
     /// Takes an entry out, and does not call its [`remove`](Entry::remove).
     pub fn take(&mut self, index: usize) -> E {
         let found = self.entries.get_bucket_entry(index).ok().expect("the index is that of an entry");
         let (entry, _) = found.remove();
-        self.account(entry.rule(&self.shared), -(entry.heap_bytes() as isize), -1);
-        self.siblings -=
-            usize::from(self.siblings > 0 && self.has_row(entry.key(), hash(&self.hasher, entry.key())));
+        self.account(entry.rule(&self.shared), -(entry.heap_bytes(&self.shared) as isize), -1);
+        self.siblings -= usize::from(
+            self.siblings > 0
+                && self.has_row(entry.key(&self.shared), hash(&self.hasher, entry.key(&self.shared))),
+        );
         entry
     }
 
@@ -199,14 +197,14 @@ impl<E: Entry> Shard<E> {
             let Some(entry) = self.entries.get_bucket(index) else { continue };
             let rule = entry.rule(&self.shared);
             let held = self.held_by(rule);
-            let sacrifice = match entry.can_shrink() {
+            let sacrifice = match entry.can_shrink(&self.shared) {
                 _ if !(if rule == room.rule { displaces_own } else { held > own }) => None,
-                true => Some(Sacrifice::Shrink(Reverse(entry.heap_bytes()))),
+                true => Some(Sacrifice::Shrink(Reverse(entry.heap_bytes(&self.shared)))),
                 false => entry.eviction_priority(&self.shared, room.now).map(Sacrifice::Evict),
             };
             let is_poor = lacks_bytes
                 && rule != room.rule
-                && (entry.heap_bytes() == 0 || sacrifice == Some(Sacrifice::Evict(u64::MAX)));
+                && (entry.heap_bytes(&self.shared) == 0 || sacrifice == Some(Sacrifice::Evict(u64::MAX)));
             left -= usize::from(!is_poor && (sacrifice.is_some() || !displaces_own));
             best = best
                 .into_iter()
@@ -217,10 +215,12 @@ impl<E: Entry> Shard<E> {
             }
         }
         match best {
-            Some((_, Sacrifice::Shrink(_), index)) => self.update(index, E::shrink),
+            Some((_, Sacrifice::Shrink(_), index)) => {
+                self.resize(index, |entry, shared| entry.shrink(shared, room.now))
+            }
             Some((_, Sacrifice::Evict(_), index)) => {
                 let entry = self.take(index);
-                let hash = hash(&self.hasher, entry.key());
+                let hash = hash(&self.hasher, entry.key(&self.shared));
                 entry.remove(&mut self.shared, Some((room, hash)));
                 self.evicted += 1;
             }
@@ -243,7 +243,7 @@ impl<E: Entry> Shard<E> {
     fn rehash(&mut self, now: Micros, capacity: impl FnOnce(usize) -> usize) {
         (0..self.buckets()).for_each(|index| _ = self.forget_if_idle(index, now));
         let (table, hash) = (HashTable::with_capacity(capacity(self.entries.len())), |entry: &E| {
-            hash(&self.hasher, entry.key())
+            hash(&self.hasher, entry.key(&self.shared))
         });
         for entry in std::mem::replace(&mut self.entries, table) {
             self.entries.insert_unique(hash(&entry), entry, hash);
@@ -251,7 +251,7 @@ impl<E: Entry> Shard<E> {
     }
 
     fn has_row(&self, key: [u64; 2], hash: u64) -> bool {
-        self.entries.find(hash, |entry| entry.key() == key).is_some()
+        self.entries.find(hash, |entry| entry.key(&self.shared) == key).is_some()
     }
 
     fn held_by(&self, rule: RuleId) -> usize {
@@ -275,7 +275,6 @@ impl<E: Entry> Shard<E> {
 
 /// Word by word, as a comparison of the two arrays would go through memory.
 #[inline(always)]
-fn is_of(entry: &impl Entry, row: &RowId) -> bool {
-    let [low, high] = entry.key();
+fn is_of([low, high]: [u64; 2], row: &RowId) -> bool {
     low == row.key[0] && high == row.key[1]
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use throttlex_core::{KeyBytes, Name};
 
 use super::facts::{Derived, Facts, Sources};
-use super::index::Index;
+use super::index::{Candidates, Index};
 use super::key_plan::KeyPlan;
 use super::probe::Probe;
 use crate::Map;
@@ -56,6 +56,8 @@ pub struct Match<'a> {
     pub rule: usize,
     /// The request's own list for this rule, or else its tier's, or else the base list.
     pub limits: &'a Limits,
+    /// The tier that the list is from.
+    pub tier: Option<Name>,
     /// What the request is counted under.
     pub key: KeyBytes,
     /// An attribute of the key that the request lacks, or a function of the key that gave nothing.
@@ -107,21 +109,18 @@ impl Evaluator {
         if let Some((_, flow)) = self.gate(&facts) {
             return flow;
         }
+        let (mut found, mut only) = (Candidates::new(), None);
         if request.names_rules() {
             if self.why_invalid(request).is_some() {
                 return Flow::Invalid;
             }
-            if let Some(only) = self.only(request) {
-                only.into_iter().for_each(|rule| each(self.apply(rule, &facts).0));
-                return Flow::Rules;
+            only = self.only(request);
+        }
+        for &rule in only.as_deref().unwrap_or_else(|| self.rule_index.candidates(&facts, &mut found)) {
+            if only.is_some() || self.plans[rule].when.as_ref().is_none_or(|when| when.holds_for(&facts)) {
+                each(self.apply(rule, &facts));
             }
         }
-        self.rule_index.find_map(&facts, |rule| {
-            if self.plans[rule].when.as_ref().is_none_or(|when| when.holds_for(&facts)) {
-                each(self.apply(rule, &facts).0);
-            }
-            None::<()>
-        });
         Flow::Rules
     }
 
@@ -145,7 +144,7 @@ impl Evaluator {
     ///
     /// If the policy has no rule at that position.
     pub fn assume<'a>(&'a self, rule: usize, request: &'a Request<'_>) -> Match<'a> {
-        self.apply(rule, &Facts::new(request, &self.derived)).0
+        self.apply(rule, &Facts::new(request, &self.derived))
     }
 
     /// What a [`key`](Self::key) lacks, as in [`Match::missing`].
@@ -160,13 +159,14 @@ impl Evaluator {
     }
 
     /// The first `exempt` or `deny` line that holds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn gate(&self, facts: &Facts<'_>) -> Option<(usize, Flow)> {
-        if self.gates.is_empty() {
-            return None;
-        }
-        let gate =
-            self.gate_index.find_map(facts, |gate| self.gates[gate].holds_for(facts).then_some(gate))?;
+        let mut found = Candidates::new();
+        let gate = *self
+            .gate_index
+            .candidates(facts, &mut found)
+            .iter()
+            .find(|gate| self.gates[**gate].holds_for(facts))?;
         Some((
             gate,
             if self.policy.statements().gates[gate].exempts { Flow::Exempt } else { Flow::Forbidden },
@@ -200,9 +200,9 @@ impl Evaluator {
         })
     }
 
-    /// The key and limits of a rule, and the tier that the limits are from.
-    #[inline]
-    pub(super) fn apply<'a>(&'a self, position: usize, facts: &Facts<'a>) -> (Match<'a>, Option<Name>) {
+    /// The key and limits of a rule.
+    #[inline(always)]
+    pub(super) fn apply<'a>(&'a self, position: usize, facts: &Facts<'a>) -> Match<'a> {
         let (rule, plan) = (&self.policy.rules()[position], &self.plans[position]);
         let own = facts.request.override_of(rule.name);
         let tier = match own {
@@ -217,7 +217,7 @@ impl Evaluator {
         let limits = own.map_or(written, |own| own.over(written));
         let mut missing = None;
         let key = plan.key.key(facts, &mut missing);
-        (Match { rule: position, limits, key, missing }, tier)
+        Match { rule: position, limits, tier, key, missing }
     }
 }
 

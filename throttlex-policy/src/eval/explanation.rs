@@ -75,7 +75,7 @@ impl Evaluator {
                     Finding::DoesNotApply { because: "the request names other rules".into() }
                 }
                 _ => {
-                    let (Match { limits, key, missing, .. }, tier) = self.apply(position, &facts);
+                    let Match { limits, tier, key, missing, .. } = self.apply(position, &facts);
                     let invalid_cost = limits.iter().find_map(|limit| {
                         limit
                             .cost_name()

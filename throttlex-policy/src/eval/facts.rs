@@ -78,7 +78,7 @@ impl<'r> Facts<'r> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, source: Source) -> Option<&Value<'r>> {
         match source {
             Source::Attribute(_, name) => self.request.get(name),

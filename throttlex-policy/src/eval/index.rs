@@ -19,9 +19,12 @@ use crate::scalar::Scalar;
 /// Fewer conditions than this are quicker to try in turn.
 const WORTH_INDEXING: usize = 4;
 
+/// Positions of conditions.
+pub(super) type Candidates = SmallVec<[usize; 32]>;
+
 pub(super) struct Index {
     /// The conditions with no triggers, ascending.
-    always: Vec<u32>,
+    always: Vec<usize>,
     lookups: Vec<Lookup>,
 }
 
@@ -45,7 +48,7 @@ impl Index {
         conditions: impl ExactSizeIterator<Item = Option<&'c Condition<Probe>>> + Clone,
     ) -> Self {
         if conditions.len() < WORTH_INDEXING {
-            return Self { always: (0..conditions.len() as u32).collect(), lookups: Vec::new() };
+            return Self { always: (0..conditions.len()).collect(), lookups: Vec::new() };
         }
         let mut uses: Map<Trigger, u32> = Map::default();
         uses.reserve(conditions.len());
@@ -63,7 +66,7 @@ impl Index {
         let mut filed: Map<Source, (Map<_, SmallVec<_>>, Vec<_>)> = Map::default();
         for (number, condition) in (0..).zip(conditions) {
             let Some(triggers) = condition.and_then(|condition| triggers(condition, true, &uses)) else {
-                always.push(number);
+                always.push(number as usize);
                 continue;
             };
             for trigger in triggers {
@@ -81,29 +84,15 @@ impl Index {
         Self { always, lookups: filed.into_iter().map(lookup).collect() }
     }
 
-    /// Offers the position of each condition that may hold, ascending, until `visit` gives an answer.
-    #[inline]
-    pub(super) fn find_map<T>(
-        &self,
-        facts: &Facts<'_>,
-        mut visit: impl FnMut(usize) -> Option<T>,
-    ) -> Option<T> {
-        let mut found = SmallVec::new();
-        if !self.lookups.is_empty() {
-            self.gather(facts, &mut found);
-        }
-        let (mut always, mut found) = (&self.always[..], &found[..]);
-        loop {
-            let from_always = found.first().is_none_or(|other| always.first().is_some_and(|one| one < other));
-            let next = if from_always { &mut always } else { &mut found }.split_off_first()?;
-            if let Some(answer) = visit(*next as usize) {
-                return Some(answer);
-            }
-        }
+    /// The conditions that may hold, ascending. They may be kept in `found`, which is empty.
+    #[inline(always)]
+    pub(super) fn candidates<'c>(&'c self, facts: &Facts<'_>, found: &'c mut Candidates) -> &'c [usize] {
+        if self.lookups.is_empty() { &self.always } else { self.look_up(facts, found) }
     }
 
-    fn gather(&self, facts: &Facts<'_>, found: &mut SmallVec<[u32; 32]>) {
-        let mut add = |numbers: &[u32]| found.extend(numbers.iter().copied());
+    fn look_up<'c>(&self, facts: &Facts<'_>, found: &'c mut Candidates) -> &'c [usize] {
+        found.extend_from_slice(&self.always);
+        let mut add = |numbers: &[u32]| found.extend(numbers.iter().map(|number| *number as usize));
         for Lookup { source, equal, prefixes } in &self.lookups {
             let Some(value) = facts.get(*source) else { continue };
             if !equal.is_empty()
@@ -115,10 +104,11 @@ impl Index {
                 value.with_text(|text| prefixes.search(text.as_bytes(), &mut add));
             }
         }
-        if found.len() > 1 {
+        if !found.is_sorted_by(|one, next| one < next) {
             found.sort_unstable();
             found.dedup();
         }
+        found
     }
 }
 

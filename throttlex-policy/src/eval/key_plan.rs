@@ -28,25 +28,25 @@ impl KeyPlan {
     }
 
     /// Sets `missing` to the first thing that the key lacks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&self, facts: &Facts<'_>, missing: &mut Option<Name>) -> KeyBytes {
+        if self.0.is_empty() {
+            return KeyBytes::UNIT;
+        }
         if let [Part::One(source)] = *self.0
             && let Some(value) = key_value(facts, source)
         {
             return value.to_key_bytes();
         }
-        match &*self.0 {
-            [] => KeyBytes::UNIT,
-            [part] => KeyBytes::build(|writer| part.write(facts, writer, missing)),
-            parts => KeyBytes::build(|writer| {
-                writer.tuple(|writer| parts.iter().for_each(|part| part.write(facts, writer, missing)));
-            }),
-        }
+        KeyBytes::build(|writer| match &*self.0 {
+            [part] => part.write(facts, writer, missing),
+            parts => writer.tuple(|writer| parts.iter().for_each(|part| part.write(facts, writer, missing))),
+        })
     }
 }
 
 /// Empty text identifies nobody, so it counts as missing. Otherwise all who send it would share one allowance.
-#[inline]
+#[inline(always)]
 fn key_value<'f>(facts: &'f Facts<'_>, source: Source) -> Option<Scalar<'f>> {
     facts.get(source)?.scalar().filter(|value| !matches!(value, Scalar::Text(text) if text.is_empty()))
 }

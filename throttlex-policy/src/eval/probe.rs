@@ -6,6 +6,7 @@ use super::facts::{Facts, Source, Sources};
 use super::glob::Glob;
 use super::members::Members;
 use crate::condition::{Condition, Predicate, Test, TextTest};
+use crate::request::same;
 use crate::scalar::Scalar;
 use crate::value::Value;
 
@@ -40,9 +41,13 @@ impl Condition {
 impl Condition<Probe> {
     #[inline]
     pub(super) fn holds_for(&self, facts: &Facts<'_>) -> bool {
-        self.holds(&|probe| {
-            facts.get(probe.source).is_some_and(|value| probe.check.passes(value)) != probe.negated
-        })
+        self.holds(&|probe| probe.holds(facts))
+    }
+}
+
+impl Probe {
+    fn holds(&self, facts: &Facts<'_>) -> bool {
+        facts.get(self.source).is_some_and(|value| self.check.passes(value)) != self.negated
     }
 }
 
@@ -65,16 +70,19 @@ impl Check {
         }
     }
 
+    #[inline(always)]
     fn passes(&self, value: &Value<'_>) -> bool {
         match self {
             Self::Has => true,
-            Self::Is(text) => value.as_str() == Some(text),
+            Self::Is(text) => value.as_str().is_some_and(|value| same(value.as_bytes(), text.as_bytes())),
             Self::In(members) => members.contains(value),
             Self::Compares(side, or_equal, number) => {
                 (value.scalar().and_then(|value| value.compare(number)))
                     .is_some_and(|order| order == *side || *or_equal && order.is_eq())
             }
-            Self::StartsWith(start) => value.with_text(|text| text.starts_with(&**start)),
+            Self::StartsWith(start) => value.with_text(|text| {
+                text.as_bytes().get(..start.len()).is_some_and(|head| same(head, start.as_bytes()))
+            }),
             Self::EndsWith(end) => value.with_text(|text| text.ends_with(&**end)),
             Self::Contains(part) => value.with_text(|text| text.contains(&**part)),
             Self::Matches(glob) => value.with_text(|text| glob.matches(text)),
