@@ -102,6 +102,10 @@ impl<'a> Pass<'a> {
         if found.is_none() && starts == 0 && !has_evicted_bans {
             return 0;
         }
+        let known = found.as_ref().and_then(|(entry, _)| entry.denies_during());
+        if let Some(ban) = known.filter(|ban| starts == 0 && ban.contains(&self.now)) {
+            return ban.end - self.now;
+        }
         let (now, peeks) = (self.store.now(), matches!(self.mode, Mode::Peek));
         let mut left = |unpacked: &mut Unpacked| {
             self.approximate |= unpacked.is_approximate(now);
@@ -114,7 +118,9 @@ impl<'a> Pass<'a> {
         };
         if let Some((entry, shared)) = found {
             let unpacked = shared.unpacked_mut(entry);
-            return if peeks { left(&mut unpacked.clone()) } else { left(unpacked) };
+            let banned_for = if peeks { left(&mut unpacked.clone()) } else { left(unpacked) };
+            entry.summarize(unpacked, now);
+            return banned_for;
         }
         let mut unpacked = address.start(shard, Kind::Bans, now);
         let banned_for = left(&mut unpacked);

@@ -1,5 +1,7 @@
 //! One limit of one key in 32 bytes, and moving it into and out of its shard.
 
+use std::ops::Range;
+
 use slab::Slab;
 
 use super::labels::{Label, Labels, NUMBER_BITS};
@@ -72,7 +74,7 @@ impl Shared {
         self.labels.get(entry.number())
     }
 
-    /// The state of a boxed entry. Whoever changes a log [summarizes](Entry::summarize) it afterwards.
+    /// The state of a boxed entry. Whoever changes a log or a ban [summarizes](Entry::summarize) it afterwards.
     #[inline(always)]
     pub(super) fn unpacked_mut(&mut self, entry: &Entry) -> &mut Unpacked {
         &mut self.boxes[entry.place()].1
@@ -129,20 +131,27 @@ impl Entry {
         }
     }
 
-    /// Notes in a boxed entry how long its log stays full, so that denials need not read the box.
+    /// Notes in a boxed entry how long its log stays full or its key banned, so that denials need not read the box.
     #[inline(always)]
     pub(super) fn summarize(&mut self, unpacked: &Unpacked, now: Micros) {
-        let Body::Tally(Tally { quota, usage: Usage::Log(log), .. }) = &unpacked.body else { return };
-        let is_exact = unpacked.approximate_until <= now && log.at < END_OF_TIME;
-        let full_for = log.full_for(quota).filter(|time| is_exact && *time <= u64::MAX >> PLACE_BITS);
-        self.head = BOXED | log.at << NUMBER_BITS;
-        self.word = full_for.unwrap_or(0) << PLACE_BITS | self.place() as u64;
+        let (at, denies_for) = match &unpacked.body {
+            Body::Tally(Tally { quota, usage: Usage::Log(log), .. }) => (log.at, log.full_for(quota)),
+            Body::Bans(bans) => {
+                let at = bans.earned.at.max(bans.blocked.at);
+                (at, Some(bans.left(at)))
+            }
+            Body::Tally(_) => return,
+        };
+        let is_exact = unpacked.approximate_until <= now && at < END_OF_TIME;
+        let denies_for = denies_for.filter(|time| is_exact && *time <= u64::MAX >> PLACE_BITS);
+        self.head = BOXED | at << NUMBER_BITS;
+        self.word = denies_for.unwrap_or(0) << PLACE_BITS | self.place() as u64;
     }
 
-    /// When a boxed log was last charged, and until when it is known to be full.
+    /// When a boxed entry is known to deny: from its last change, until its log has room or its ban ends.
     #[inline(always)]
-    pub(super) fn full_log(&self) -> Option<(Micros, Micros)> {
-        self.is_boxed().then(|| (self.at(), self.at() + (self.word >> PLACE_BITS)))
+    pub(super) fn denies_during(&self) -> Option<Range<Micros>> {
+        self.is_boxed().then(|| self.at()..self.at() + (self.word >> PLACE_BITS))
     }
 
     #[inline(always)]

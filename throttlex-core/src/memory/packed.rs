@@ -186,9 +186,8 @@ impl Pack for Log {
         if let Some((at, word)) = entry.packed_by(now) {
             return Some((Self::unpack(&quota, at, word), quota));
         }
-        let (at, oldest) =
-            entry.full_log().filter(|(at, oldest)| (*at..*oldest).contains(&now) && charge.cost == 1)?;
-        Some((Self::spanning(&quota, at, oldest, quota.count()), quota))
+        let full = entry.denies_during().filter(|full| full.contains(&now) && charge.cost == 1)?;
+        Some((Self::spanning(&quota, full.start, full.end, quota.count()), quota))
     }
 }
 
