@@ -96,7 +96,7 @@ impl Remote {
         request: &mut LocalRequest<'_>,
         now: Micros,
     ) -> LocalAnswer {
-        let answer = self.shares.decide(request, now);
+        let answer = self.shares.decide(request, &self.renewals, now);
         if answer.opens_debt {
             self.schedule_write_back();
         }

@@ -4,11 +4,13 @@
 //! the store has lost or never had, even past the limit.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, OnceLock};
 
 use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
+use throttlex_core::table::RowId;
 use throttlex_core::time::SECOND;
 use throttlex_core::{
     Action, Charge, Charges, Clock, KeyBytes, Limit, MAX_COUNT, Micros, Mode, Name, Part, Scope, Ticket,
@@ -25,6 +27,9 @@ const AT_ONCE: usize = 256;
 
 type Permits = Mutex<HashMap<(Ticket, Scope), Held, ahash::RandomState>>;
 
+/// How many slots are held, by row and cost name.
+type SlotCounts = HashMap<(RowId, Option<Name>), u64, ahash::RandomState>;
+
 /// What one permit holds under one rule.
 struct Held {
     key: KeyBytes,
@@ -34,25 +39,33 @@ struct Held {
     taken: Micros,
     /// Whether the store may have them.
     is_sent: bool,
+    /// Whether the store has given them, and not an outage.
+    is_from_store: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Renewals {
     permits: Arc<Permits>,
+    from_store: Mutex<SlotCounts>,
     task: OnceLock<BackgroundTask>,
 }
 
 impl Renewals {
-    /// Renews a ticket's slots until they are [dropped](Self::drop_slots). `is_sent` unless an outage has given them.
+    /// Renews a ticket's slots until they are [dropped](Self::drop_slots). `is_from_store` unless an outage has given
+    /// them.
     pub(crate) fn keep(
         &self,
         link: &Arc<Link>,
         (ticket, scope, key): (Ticket, Scope, KeyBytes),
         slots: impl Iterator<Item = (Option<Name>, u64)>,
-        is_sent: bool,
+        is_from_store: bool,
     ) {
         let now = link.runtime.now();
-        let held = Held { key, slots: slots.collect(), taken: if is_sent { now } else { 0 }, is_sent };
+        let taken = if is_from_store { now } else { 0 };
+        let held = Held { key, slots: slots.collect(), taken, is_sent: is_from_store, is_from_store };
+        for &(cost_name, cost) in held.slots.iter().filter(|_| is_from_store) {
+            *self.from_store.lock().entry((RowId::new(&scope, &key), cost_name)).or_default() += cost;
+        }
         self.permits.lock().insert((ticket, scope), held);
         self.task.get_or_init(|| {
             BackgroundTask::spawn(&link.runtime, run(link.clone(), self.permits.clone(), now))
@@ -61,7 +74,20 @@ impl Renewals {
 
     /// Returns whether the store has to be told.
     pub(crate) fn drop_slots(&self, ticket: Ticket, scope: Scope) -> bool {
-        self.permits.lock().remove(&(ticket, scope)).is_some_and(|held| held.is_sent)
+        let Some(held) = self.permits.lock().remove(&(ticket, scope)) else { return false };
+        for &(cost_name, cost) in held.slots.iter().filter(|_| held.is_from_store) {
+            match self.from_store.lock().entry((RowId::new(&scope, &held.key), cost_name)) {
+                Entry::Occupied(mut count) if *count.get() > cost => *count.get_mut() -= cost,
+                Entry::Occupied(count) => _ = count.remove(),
+                Entry::Vacant(_) => {}
+            }
+        }
+        held.is_sent
+    }
+
+    /// How many slots of a limit the store has given to permits that are still alive.
+    pub(super) fn held_from_store(&self, row: RowId, cost_name: Option<Name>) -> u64 {
+        self.from_store.lock().get(&(row, cost_name)).copied().unwrap_or(0)
     }
 }
 

@@ -8,13 +8,14 @@ use throttlex_core::memory::RuleCheck;
 use throttlex_core::table::{Entry, RowId, Shard, Share, SpinGuard, Table};
 use throttlex_core::time::SECOND;
 use throttlex_core::{
-    Action, Algorithm, Charge, Few, Fit, KeyBytes, LimitCheck, MAX_COUNT, MemoryStore, Micros, Mode, Outcome,
-    Receipt, Refund, Scope, Standing,
+    Action, Algorithm, Charge, Few, Fit, KeyBytes, Limit, LimitCheck, MAX_COUNT, MemoryStore, Micros, Mode,
+    Outcome, Receipt, Refund, Scope, Standing,
 };
 
 use super::Fleet;
 use super::estimate::{Estimate, is_bucket};
 use super::key_state::{Debt, KeyState, span, stricter};
+use super::renewals::Renewals;
 
 /// How long the other processes are given to charge their part of an outage, once this one has.
 const GRACE: Micros = 2 * SECOND;
@@ -62,7 +63,12 @@ impl Shares {
     }
 
     #[inline(always)]
-    pub(super) fn decide(&self, request: &mut LocalRequest<'_>, now: Micros) -> LocalAnswer {
+    pub(super) fn decide(
+        &self,
+        request: &mut LocalRequest<'_>,
+        renewals: &Renewals,
+        now: Micros,
+    ) -> LocalAnswer {
         let mut answer = LocalAnswer::default();
         let evicted = self.update(
             request.row,
@@ -75,7 +81,8 @@ impl Shares {
                     state.judge(charge, request.fleet, now, outcome);
                     fits &= outcome.fit == Fit::Now;
                 }
-                let (admitted, evicted) = self.decide_share(request, if fits { mode } else { Mode::Denied });
+                let (admitted, evicted) =
+                    self.decide_share(request, renewals, if fits { mode } else { Mode::Denied });
                 (answer.admits, answer.evicted) = (admitted && fits, evicted);
                 answer.opens_debt = match mode {
                     Mode::Peek | Mode::Denied => false,
@@ -90,20 +97,30 @@ impl Shares {
 
     /// Charges this process's share of each limit, and merges its answers into those of [`KeyState::judge`].
     #[inline(always)]
-    fn decide_share(&self, request: &mut LocalRequest<'_>, mode: Mode) -> (bool, u64) {
+    fn decide_share(&self, request: &mut LocalRequest<'_>, renewals: &Renewals, mode: Mode) -> (bool, u64) {
         let mut shares: Few<LimitCheck> = Few::from_slice(request.checks);
         for LimitCheck { charge, .. } in &mut shares {
-            charge.set_quota(charge.quota.share(request.fleet.nodes));
+            let mut share = charge.quota.share(request.fleet.nodes);
+            if share.algorithm() == Algorithm::Concurrent {
+                // Permits from before the outage count against the share.
+                let free =
+                    share.count().saturating_sub(renewals.held_from_store(*request.row, charge.cost_name));
+                share = Limit::concurrent(free).quota().unwrap_or(share);
+            }
+            charge.set_quota(share);
         }
         let answer = self.admitted.decide_rules(&mode, &mut [RuleCheck::new(*request.row, &mut shares, 0)]);
-        for (LimitCheck { outcome, .. }, LimitCheck { outcome: own, .. }) in
+        for (LimitCheck { charge, outcome, .. }, LimitCheck { charge: share, outcome: own, .. }) in
             request.checks.iter_mut().zip(&shares)
         {
+            let whole_share = charge.quota.share(request.fleet.nodes).capacity();
+            let fits_once_freed = (share.quota.capacity() + 1..=whole_share).contains(&charge.cost);
+            let fit = stricter(if fits_once_freed { Fit::Busy } else { own.fit }, outcome.fit);
             let standing = Standing {
                 remaining: own.standing.remaining.min(outcome.standing.remaining.saturating_sub(own.taken)),
                 reset_after: own.standing.reset_after.max(outcome.standing.reset_after),
             };
-            *outcome = Outcome { fit: stricter(own.fit, outcome.fit), standing, ..*own };
+            *outcome = Outcome { fit, standing, ..*own };
         }
         answer
     }

@@ -144,6 +144,29 @@ fn permits_in_an_outage_hold_a_share_of_the_slots() {
 }
 
 #[test]
+fn permits_from_before_an_outage_count_against_the_share() {
+    let world = World::new();
+    let (limiter, wire) = world.process("3 concurrent; nodes 1");
+    let [first, second] = [(); 2].map(|()| world.run(limiter.acquire("a")).unwrap());
+    wire.set(Fate::unreachable());
+    let third = world.run(limiter.acquire("a")).unwrap();
+    assert!(third.degraded());
+    assert_eq!(world.check(&limiter, "a"), (Some(Busy), 0, true));
+    assert_eq!(world.check(&limiter, "b"), (None, 3, true));
+    drop(first);
+    assert_eq!(world.check(&limiter, "a"), (None, 1, true));
+    drop((second, third));
+    assert_eq!(world.check(&limiter, "a"), (None, 3, true));
+
+    wire.set(Fate::ANSWERED);
+    world.pass(ms(60_000));
+    let all = [(); 3].map(|()| world.run(limiter.acquire("c")).unwrap());
+    assert!(all.iter().all(|permit| !permit.degraded()));
+    wire.set(Fate::unreachable());
+    assert_eq!(world.check(&limiter, "c"), (Some(Busy), 0, true));
+}
+
+#[test]
 fn a_slot_that_the_store_has_lost_or_never_had_is_taken_even_past_the_limit() {
     for loss in ["restart", "pause", "outage"] {
         let world = World::new();
