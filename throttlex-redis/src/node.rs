@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use redis::Value;
 use throttlex_core::StoreError;
 
 use crate::batch::{Batch, FULL};
@@ -34,6 +35,8 @@ pub(crate) struct Node {
     pub(crate) troubled: bool,
     link: Link,
     flights: VecDeque<Flight>,
+    /// Round trips whose callers have yet to be given their replies.
+    returned: Vec<(Flight, Vec<Value>)>,
     /// Nothing more is sent until these have been taken, so that they keep their place.
     refused: Vec<Refused>,
     /// When the server last replied.
@@ -54,6 +57,9 @@ impl Node {
     }
 
     /// Hands out the replies that have come, and sends what it can.
+    ///
+    /// Calls that are waiting go out first, so that the server works on them while the replies are handed out. That
+    /// also keeps two round trips apart: a server that reads them together answers them together, and then stands idle.
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -61,13 +67,16 @@ impl Node {
         survey: &Arc<Survey>,
         margin: Option<u64>,
     ) {
+        self.hand_out();
         self.receive(cx, now);
         if self.poll_link(cx, now, survey) && self.queue.len() >= self.calls_for_a_flight() {
             self.send(cx, now, survey.sharding(), margin);
-            // The next is made once this one is written, by when the server has mostly started on it.
-            if self.queue.len() >= self.calls_for_a_flight() {
+            // The connection's task writes it before the next poll.
+            if !self.returned.is_empty() || self.queue.len() >= self.calls_for_a_flight() {
                 cx.waker().wake_by_ref();
             }
+        } else {
+            self.hand_out();
         }
     }
 
@@ -130,11 +139,19 @@ impl Node {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.flights.is_empty() && self.refused.is_empty()
+        self.queue.is_empty()
+            && self.flights.is_empty()
+            && self.returned.is_empty()
+            && self.refused.is_empty()
     }
 
     pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.in_flight().chain(self.refused.iter().flat_map(|refused| &refused.calls)).chain(&self.queue)
+        let returned =
+            self.returned.iter().flat_map(|(flight, _)| &flight.batches).flat_map(|batch| &batch.calls);
+        self.in_flight()
+            .chain(returned)
+            .chain(self.refused.iter().flat_map(|refused| &refused.calls))
+            .chain(&self.queue)
     }
 
     fn in_flight(&self) -> impl Iterator<Item = &Call> {
@@ -149,7 +166,12 @@ impl Node {
                     (self.heard, self.stalled) = (now, false);
                     self.link.mark_used();
                     self.quickest = Some(self.quickest.unwrap_or(Duration::MAX).min(now - flight.left));
-                    self.troubled |= flight.land(replies, server, &mut self.refused);
+                    let has_error = replies.iter().any(|reply| matches!(reply, Value::ServerError(_)));
+                    self.returned.push((flight, replies));
+                    // A call that was refused must not be overtaken.
+                    if has_error {
+                        self.hand_out();
+                    }
                 }
                 Err(error) => {
                     // Any of these may have been applied, so none is sent again.
@@ -159,6 +181,13 @@ impl Node {
                     self.disconnect();
                 }
             }
+        }
+    }
+
+    fn hand_out(&mut self) {
+        let Some(server) = &self.server else { return };
+        for (flight, replies) in self.returned.drain(..) {
+            self.troubled |= flight.land(replies, server, &mut self.refused);
         }
     }
 
