@@ -23,7 +23,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 //!
-//! Nothing is spawned on your executor: one thread, started when first needed, runs timers and the
+//! Nothing is spawned on your executor: ThrottleX's own threads, started when first needed, run timers and the
 //! clean-up that `Drop` cannot await. Every future is `Send`.
 //!
 //! # Features

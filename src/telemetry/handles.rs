@@ -95,9 +95,7 @@ impl Eq for ByAddress {}
 impl Hash for ByAddress {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let addresses = self.0.values.iter().map(|value| value.as_ptr().addr());
-        hasher.write_usize(
-            addresses.fold(ptr::from_ref(self.0.metric).addr(), |mix, next| mix.rotate_left(16) ^ next),
-        );
+        hasher.write_usize(ptr::from_ref(self.0.metric).addr());
+        self.0.values.iter().for_each(|value| hasher.write_usize(value.as_ptr().addr()));
     }
 }
