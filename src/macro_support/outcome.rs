@@ -53,7 +53,8 @@ pub fn refuse<R: Refusable>(denied: Denied) -> R {
 /// The grant of a call that waits however long it takes.
 #[inline(always)]
 pub fn admitted<T>(answer: Result<T, Denied>) -> T {
-    answer.expect("an unbounded wait ends only in an admission")
+    // `expect` would print the denial, and so make every caller build the whole decision.
+    answer.unwrap_or_else(|_| unreachable!("an unbounded wait ends only in an admission"))
 }
 
 /// Any integer as a cost.

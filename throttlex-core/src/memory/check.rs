@@ -28,7 +28,7 @@ pub(crate) enum Progress {
 
 /// What is done to the limits of a request, and what has been found on the way.
 pub(super) struct Pass<'a> {
-    store: &'a MemoryStore,
+    pub(super) store: &'a MemoryStore,
     pub(super) mode: &'a Mode,
     /// Read before the lock, so that the clock takes its time while the key is fetched. That serves for state that
     /// nobody has changed since. For any other the clock is read again, as an old reading would look like a step back,
@@ -138,8 +138,13 @@ impl<'a> Pass<'a> {
 
     /// Takes state in full through this pass. `None` if it cannot take the charge where it lies, and is unchanged.
     #[inline(always)]
-    fn check_recorded(&mut self, state: &mut Recorded<'_>, limit: &mut LimitCheck) -> Option<()> {
-        let LimitCheck { charge, outcome, progress } = limit;
+    fn check_recorded(
+        &mut self,
+        state: &mut Recorded<'_>,
+        charge: &Charge,
+        outcome: &mut Outcome,
+        progress: &mut Progress,
+    ) -> Option<()> {
         // Were it judged again, a key that has been evicted since might no longer fit.
         if !matches!(progress, Progress::Judged) {
             outcome.fit = state.judge(charge, self.now);
@@ -178,7 +183,9 @@ fn check<S: Pack + Chargeable>(
             limit.progress = Progress::Undoable(before);
             return;
         }
-        if check_boxed::<S>(pass, entry, shared, limit).is_some() {
+        if check_boxed::<S>(pass, (entry, shared), &limit.charge, &mut limit.outcome, &mut limit.progress)
+            .is_some()
+        {
             return;
         }
     }
@@ -187,11 +194,12 @@ fn check<S: Pack + Chargeable>(
 
 /// `None` if the state has to be lifted, and is unchanged.
 #[inline(never)]
-fn check_boxed<S: Pack>(
+pub(super) fn check_boxed<S: Pack>(
     pass: &mut Pass<'_>,
-    entry: &mut Entry,
-    shared: &mut Shared,
-    limit: &mut LimitCheck,
+    (entry, shared): (&mut Entry, &mut Shared),
+    charge: &Charge,
+    outcome: &mut Outcome,
+    progress: &mut Progress,
 ) -> Option<()> {
     entry.is_boxed().then_some(())?;
     let epoch = if matches!(*pass.mode, Mode::COUNT) { shared.next_epoch() } else { 0 };
@@ -202,8 +210,8 @@ fn check_boxed<S: Pack>(
         && tally.usage.at() <= pass.now + MAX_CLOCK_SKEW
         && !(S::HAS_CALENDARS && tally.quota.has_calendar() && tally.quota.stored_end() <= Some(pass.now));
     (is_current && !matches!(pass.mode, Mode::Peek)).then_some(())?;
-    pass.check_recorded(&mut Recorded { tally, troughs, epoch, may_grow: false }, limit)?;
-    if limit.outcome.taken > 0 {
+    pass.check_recorded(&mut Recorded { tally, troughs, epoch, may_grow: false }, charge, outcome, progress)?;
+    if outcome.taken > 0 {
         entry.summarize(unpacked, pass.now);
     }
     Some(())
@@ -249,7 +257,7 @@ fn check_lifted(pass: &mut Pass<'_>, shard: &mut Shard, address: &Address, limit
         let is_first = is_rate && *kept_until <= now && (tally.epoch == 0 || tally.is_spent(now));
         let epoch = if is_first { sole_receipt(now).epoch } else { shard.shared.next_epoch() };
         let mut state = Recorded { tally, troughs, epoch, may_grow: true };
-        pass.check_recorded(&mut state, limit);
+        pass.check_recorded(&mut state, charge, &mut limit.outcome, &mut limit.progress);
         if stores && (found.is_some() || limit.outcome.taken > 0 || slows) {
             address.put(shard, &room, unpacked, is_first && limit.outcome.taken > 0);
         }

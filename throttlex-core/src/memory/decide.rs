@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::chargeable::Chargeable;
-use super::check::{Pass, Progress};
+use super::check::{Pass, Progress, check_boxed};
 use super::entry::{Address, Shard};
 use super::packed::{Pack, with_state_of};
 use super::store::MemoryStore;
@@ -97,31 +97,41 @@ impl MemoryStore {
             true => with_state_of!(request.charge.quota, |S| Self::decide_single_as::<S, true>),
             false => with_state_of!(request.charge.quota, |S| Self::decide_single_as::<S, false>),
         };
-        decide(self, request)
+        // Returned, it would be copied from wherever the branch taken had built it.
+        let mut answer = SingleAnswer::default();
+        decide(self, request, &mut answer);
+        answer
     }
 
     #[inline(never)]
     fn decide_single_as<S: Pack + Chargeable, const HOLDS: bool>(
         &self,
         request: &SingleRequest<'_>,
-    ) -> SingleAnswer {
+        answer: &mut SingleAnswer,
+    ) {
         let (table, now, mode) = (self.table(), self.now(), if HOLDS { &Mode::COUNT } else { &Mode::Check });
-        let (address, mut outcome) = (Address::new(table, request.row), Outcome::default());
+        let (address, outcome) = (Address::new(table, request.row), &mut answer.outcome);
         let mut shard = table.lock(table.shard_of(address.hash));
-        let charge = Charge { cost: request.cost, up_to: 0, ..**request.charge };
-        if !shard.shared.has_bans()
+        let pass = || Pass { is_final: true, ..Pass::new(self, mode, now) };
+        let charge = || Charge { cost: request.cost, up_to: 0, ..**request.charge };
+        if !address.may_be_banned(&mut shard)
             && let Some((entry, shared)) = address.find_exact(&mut shard, request.charge.fingerprint())
-            && Pass::new(self, mode, now).check_packed::<S>(entry, shared, &charge, &mut outcome).is_some()
+            && (pass().check_packed::<S>(entry, shared, &charge(), outcome).is_some() || {
+                let mut pass = pass();
+                let checked =
+                    check_boxed::<S>(&mut pass, (entry, shared), &charge(), outcome, &mut Progress::None);
+                answer.approximate = pass.approximate;
+                checked.is_some()
+            })
             && (outcome.fit == Fit::Now || request.ban == 0)
         {
             drop(shard);
-            table.sweep(now);
-            return SingleAnswer { outcome, ..SingleAnswer::default() };
+            return table.sweep(now);
         }
-        self.decide_single_locked::<HOLDS>(shard, now, request)
+        *answer = self.decide_single_locked::<HOLDS>(shard, now, request);
     }
 
-    /// For state that is not packed, and for bans.
+    /// For state that has to be lifted, and for bans.
     #[inline(never)]
     fn decide_single_locked<const HOLDS: bool>(
         &self,

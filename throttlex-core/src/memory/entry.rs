@@ -301,6 +301,12 @@ impl Address {
         )
     }
 
+    /// Whether the row has an entry for its bans, or a sketch may have them.
+    #[inline(always)]
+    pub(super) fn may_be_banned(self, shard: &mut Shard) -> bool {
+        shard.shared.has_bans() && (shard.shared.has_evicted_bans || self.find_exact(shard, BANS).is_some())
+    }
+
     /// The index of the row's entry of this kind, whatever its count.
     #[inline]
     pub(super) fn find(&self, shard: &Shard, kind: &Kind) -> Option<usize> {
