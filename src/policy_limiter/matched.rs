@@ -25,9 +25,12 @@ pub(crate) struct Matched<'a> {
     request: &'a Request<'a>,
     refusal: Option<Reason>,
     /// In the order written, with shadow rules last.
-    rules: SmallVec<[(&'a Arc<Rule>, &'a Limits, Option<Name>, KeyBytes); 4]>,
+    rules: SmallVec<[MatchedRule<'a>; 4]>,
     enforced: usize,
 }
+
+/// A rule with its limits, their tier, and the key.
+type MatchedRule<'a> = (&'a Arc<Rule>, &'a Limits, Option<Name>, KeyBytes);
 
 impl<'a> Matched<'a> {
     /// Has no rules until [`evaluate`](Self::evaluate), which is apart so that this is not moved.

@@ -155,7 +155,7 @@ fn an_approximate_denial_starts_no_ban() {
 fn a_reset_frees_a_key_that_only_a_sketch_remembers() {
     let limiter = on(&MemoryStore::with_budget(64 << 10), &ManualClock::new(), "1/hour");
     flood(&limiter, 0..20_000);
-    for key in 0..50_u64 {
+    for key in 0..500_u64 {
         assert!(limiter.check(key).blocking().is_err());
         block_on(limiter.reset(key)).unwrap();
         assert!(limiter.check(key).blocking().is_ok() && limiter.check(key).blocking().is_err(), "{key}");

@@ -326,6 +326,8 @@ impl Address {
         if unpacked.has_expired(room.now) {
             return;
         }
+        // Folded into the sketch that it overrules, it would undo a reset.
+        let room = &Room { is_urgent: unpacked.kept_until > room.now, ..*room };
         let packed = pack(&unpacked, room.now, has_one_receipt);
         // A log takes no room from other keys of its rule while it can do with less.
         while !shard.make_room(

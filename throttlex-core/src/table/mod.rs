@@ -157,7 +157,7 @@ impl<E: Entry> Table<E> {
         // One more part is for the second table that a shard has while it is rehashed.
         let part = self.share.bytes() / (self.shards.len() + 1);
         let reserve = part / 16 * E::RESERVE;
-        Room { rule: row.rule, hash, limit: part - reserve, reserve, now }
+        Room { rule: row.rule, hash, limit: part - reserve, reserve, now, is_urgent: false }
     }
 
     /// Forgets some idle entries, if that is due. The caller holds no lock.

@@ -31,13 +31,16 @@ pub struct Shard<E: Entry> {
 
 /// For whom room is wanted, and how much a shard may take. [`Table::room`](super::Table::room) gives it.
 pub struct Room {
-    pub(super) rule: RuleId,
-    pub(super) hash: u64,
-    pub(super) limit: usize,
+    pub(crate) rule: RuleId,
+    pub(crate) hash: u64,
+    pub(crate) limit: usize,
     /// The bytes of the shard's [reserve](Entry::RESERVE).
     pub reserve: usize,
     /// The time.
     pub now: Micros,
+    /// Whether the entry has to be stored at once. Otherwise its own rule's small entries may go first, which frees
+    /// bytes only when the table shrinks.
+    pub is_urgent: bool,
 }
 
 /// How an entry can give way, the best first.
@@ -203,7 +206,7 @@ impl<E: Entry> Shard<E> {
                 false => entry.eviction_priority(&self.shared, room.now).map(Sacrifice::Evict),
             };
             let is_poor = lacks_bytes
-                && rule != room.rule
+                && (rule != room.rule || room.is_urgent)
                 && (entry.heap_bytes(&self.shared) == 0 || sacrifice == Some(Sacrifice::Evict(u64::MAX)));
             left -= usize::from(!is_poor && (sacrifice.is_some() || !displaces_own));
             best = best
