@@ -88,7 +88,14 @@ impl<E: Entry> Shard<E> {
     /// The entry with this hash that is `wanted`, for a change that leaves its size as it is.
     #[inline(always)]
     pub fn find_mut(&mut self, hash: u64, wanted: impl Fn(&E) -> bool) -> Option<(&mut E, &mut E::Shared)> {
-        Some((self.entries.find_mut(hash, wanted)?, &mut self.shared))
+        // Most entries lie in the bucket that their hash names. A search would wait for the table's tags before it
+        // read an entry, which in a large table is one cache miss after another.
+        let home = hash as usize & (self.buckets() - 1);
+        let entry = match self.entries.get_bucket(home).is_some_and(&wanted) {
+            true => self.entries.get_bucket_mut(home),
+            false => self.entries.find_mut(hash, wanted),
+        };
+        Some((entry?, &mut self.shared))
     }
 
     /// An entry, for a change that leaves its size as it is.
