@@ -72,6 +72,18 @@ fn a_password_is_taken_from_the_url_or_the_builder() {
 }
 
 #[test]
+fn a_url_of_the_wrong_kind_is_named_as_the_cause() {
+    let redis = Redis::start();
+    for (kind, path, cause) in
+        [("cluster", "", "not a cluster node"), ("sentinel", "/main", "not a sentinel")]
+    {
+        let url = format!("redis+{kind}://127.0.0.1:{}{path}", redis.port());
+        let error = block_on(RedisStore::connect(url)).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn the_documented_permissions_are_enough() {
     let redis = with_the_documented_user();
     let store = connect(&url(&redis, "limiter:PASSWORD"));

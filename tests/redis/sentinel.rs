@@ -67,7 +67,9 @@ fn sentinels_have_a_login_of_their_own_and_need_only_the_documented_permissions(
     for (login, expected) in logins.into_iter().zip(1..=1 + u64::from(has_users)) {
         assert_eq!(count(&open(login).unwrap(), "k").unwrap(), expected);
     }
-    for (login, cause) in [("", "NOAUTH"), ("sentinel_password=hunter2", "password was refused")] {
+    for (login, cause) in
+        [("", "NOAUTH"), ("", "`?sentinel_password=`"), ("sentinel_password=hunter2", "password was refused")]
+    {
         let error = open(login).unwrap_err().to_string();
         assert!(error.contains(&sentinel.port().to_string()) && error.contains(cause), "{error}");
         assert!(!error.contains("hunter2"), "{error}");

@@ -155,7 +155,12 @@ impl Directory {
     }
 
     async fn ask_node(&self, node: &Server) -> Result<Topology, Error> {
-        let ranges: Vec<Vec<Value>> = node.ask(cmd("CLUSTER").arg("SLOTS")).await?;
+        let ranges: Vec<Vec<Value>> = node.ask(cmd("CLUSTER").arg("SLOTS")).await.map_err(|error| {
+            error.explain(
+                "cluster support disabled",
+                "it is not a cluster node, so leave `+cluster` out of the URL",
+            )
+        })?;
         let (mut known, mut shares, mut replicas) = (AHashMap::new(), Vec::new(), Vec::new());
         let mut server = |member: &Value| {
             let (host, port) = read_member(member)?;
@@ -176,8 +181,13 @@ impl Directory {
     }
 
     async fn ask_sentinel(&self, sentinel: &Server, service: &str) -> Result<Server, Error> {
-        let named: Option<(String, u16)> =
-            sentinel.ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service)).await?;
+        let named: Option<(String, u16)> = sentinel
+            .ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service))
+            .await
+            .map_err(|error| {
+                let error = error.explain("unknown command", "it is not a sentinel");
+                error.explain("NOAUTH", "a sentinel's own password goes in `?sentinel_password=`")
+            })?;
         let (host, port) =
             named.ok_or_else(|| sentinel.error(format!("it knows no primary named {service:?}")))?;
         let server = self.server(sentinel.neighbour(&host, port));

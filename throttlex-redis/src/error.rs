@@ -65,6 +65,16 @@ impl Error {
         if is_refusal { error.into_refusal() } else { error }
     }
 
+    /// Puts an `explanation` before a server's own cause, if that has these `words`.
+    pub(crate) fn explain(mut self, words: &str, explanation: &str) -> Self {
+        if let Self::Server { cause, .. } | Self::Refused { cause, .. } = &mut self
+            && cause.contains(words)
+        {
+            *cause = format!("{explanation} ({cause})");
+        }
+        self
+    }
+
     pub(crate) fn into_refusal(self) -> Self {
         if let Self::Server { address, cause } = self { Self::Refused { address, cause } } else { self }
     }
