@@ -2,7 +2,8 @@
 //!
 //! A [`Subject`] lends a [`Plan`] of the [`Rule`]s that apply to a request, and [`decide()`] charges them. A store in
 //! memory answers at once. Where there are more to ask (leases, remote stores, breakers), an `Attempt` asks them in
-//! turn. Both end in `verdict::write`, and keep a `Reservation` for each rule of a permit. [`wait()`] decides again in a queue.
+//! turn. Both end in `verdict::write`, and keep a `Reservation` for each rule of a permit. [`wait()`] decides again
+//! in a queue.
 
 mod attempt;
 mod context;

@@ -66,3 +66,25 @@ fn a_permit_allocates_nothing_once_its_thread_has_dropped_one() {
     acquire();
     assert_eq!(allocation_counter::measure(|| (0..50).for_each(|_| acquire())).count_total, 0);
 }
+
+#[test]
+fn a_dropped_call_or_request_frees_all_that_it_has_allocated() {
+    let (limiter, _clock) = crate::limiter("1/min");
+    let limits: throttlex::Limits = "2/min".parse().unwrap();
+    let counted = allocation_counter::measure(|| {
+        drop(limiter.check("alice").cost_of("a", 1).cost_of("b", 1).cost_of("c", 1));
+        let new = throttlex::Request::new;
+        drop(new().with(String::from("name"), 1));
+        drop(new().with("name", String::from("value")).clone());
+        drop(new().with("name", "value").into_owned());
+        drop(
+            ["a", "b", "c", "d", "e", "f", "g", "h", "i"]
+                .into_iter()
+                .fold(new(), |all, name| all.with(name, 1)),
+        );
+        drop(new().limit("rule", limits.clone()));
+        drop(new().only_rules(["rule"]));
+    });
+    assert!(counted.count_total >= 7, "{counted:?}");
+    assert_eq!(counted.bytes_current, 0, "{counted:?}");
+}

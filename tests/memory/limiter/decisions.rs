@@ -137,3 +137,21 @@ fn the_last_cost_given_for_a_name_counts_however_many_there_are() {
     let left: Vec<_> = call.blocking().unwrap().limits().iter().map(|limit| limit.remaining()).collect();
     assert_eq!(left, [99, 98, 97, 96]);
 }
+
+#[test]
+fn a_request_with_many_rules_or_limits_is_charged_all_or_nothing() {
+    for (rules, limits) in [(8, 2), (9, 1), (1, 17), (12, 3)] {
+        let list = |rule| {
+            let count = |limit| if (rule, limit) == (rules, limits) { 3 } else { 10 };
+            (1..=limits).map(|limit| format!("{}/{limit}h", count(limit))).collect::<Vec<_>>().join(", ")
+        };
+        let text: String =
+            (1..=rules).map(|rule| format!("rule r{rule} {{ limit {} }}\n", list(rule))).collect();
+        let (limiter, request) =
+            (throttlex::PolicyLimiter::new(text.parse().unwrap()).unwrap(), throttlex::Request::new());
+        assert_eq!((0..5).filter(|_| limiter.check(&request).blocking().is_ok()).count(), 3);
+        let denied = limiter.check(&request).blocking().unwrap_err();
+        let left: Vec<_> = denied.limits().iter().map(|limit| limit.remaining()).collect();
+        assert_eq!(left, [vec![7; rules * limits - 1], vec![0]].concat(), "{text}");
+    }
+}
