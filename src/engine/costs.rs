@@ -71,9 +71,9 @@ impl<'a> Prices<'a> {
     /// All that `claims` need of it, borrowing nothing.
     pub(super) fn to_costs(self, claims: &[Claim<'_>]) -> (Costs<'static>, Option<Box<Request<'static>>>) {
         let given = |name: Name| Some((name.as_str(), named_cost(self.named, None, name.as_str(), None)?));
-        let limits = || claims.iter().flat_map(|claim| claim.limits.entries());
-        let named = limits().filter_map(|(limit, _)| given(limit.cost_name()?)).collect();
-        let is_read = limits().any(|(limit, quota)| limit.cost_name().is_some() || quota.needs_attributes());
+        let limits = claims.iter().flat_map(|claim| claim.limits.entries());
+        let named = limits.filter_map(|(limit, _)| given(limit.cost_name()?)).collect();
+        let is_read = claims.iter().any(|claim| claim.limits.reads_attributes());
         let request = self.request.filter(|_| is_read).map(|request| Box::new(request.clone().into_owned()));
         (Costs { own: Some(self.own), up_to: 0, named }, request)
     }

@@ -113,8 +113,8 @@ impl Shares {
         for (LimitCheck { charge, outcome, .. }, LimitCheck { charge: share, outcome: own, .. }) in
             request.checks.iter_mut().zip(&shares)
         {
-            let whole_share = charge.quota.share(request.fleet.nodes).capacity();
-            let fits_once_freed = (share.quota.capacity() + 1..=whole_share).contains(&charge.cost);
+            let fits_once_freed = charge.cost > share.quota.capacity()
+                && charge.cost <= charge.quota.share(request.fleet.nodes).capacity();
             let fit = stricter(if fits_once_freed { Fit::Busy } else { own.fit }, outcome.fit);
             let standing = Standing {
                 remaining: own.standing.remaining.min(outcome.standing.remaining.saturating_sub(own.taken)),
