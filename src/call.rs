@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, take};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -14,8 +14,8 @@ use throttlex_policy::{Limits, Request};
 
 use crate::decision::{Allowed, Denied};
 use crate::engine::{
-    Answer, Ask, Conclusion, Costs, Grant, Reservations, Subject, Verb, WaitMode, decide,
-    decide_behind_kept_room, wait,
+    Ask, Conclusion, Costs, Grant, Reservations, Subject, Verb, WaitMode, decide, decide_behind_kept_room,
+    wait,
 };
 use crate::limiter::ByKey;
 
@@ -70,7 +70,7 @@ impl<'a, S, T> Call<'a, S, T> {
     /// Sets the cost that limits written with `cost NAME` charge. Without it they deny as `invalid`.
     #[inline(always)]
     pub fn cost_of(mut self, name: &'a str, cost: u64) -> Self {
-        self.costs.named.push((name, cost));
+        self.costs.named.set(name, cost);
         self
     }
 
@@ -154,44 +154,58 @@ impl<'a, S: Subject<'a>, T: Grant> Future for Call<'a, S, T> {
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let call = self.get_mut();
-        if call.pending.is_none() {
-            let (context, verb, waits) = (call.subject.context(), call.verb, call.wait.is_some());
-            let ask = Ask { context, costs: &call.costs, verb, waits };
-            let tried = call.subject.plan(
-                verb != Verb::Peek,
-                #[inline(always)]
-                |plan| {
-                    if context.queues.may_hold_up(plan, waits) { None } else { Some(decide(plan, &ask)) }
-                },
-            );
-            match tried {
-                Some(Answer::Now(answer)) if !waits || answer.is_ok() => return Poll::Ready(answer),
-                Some(Answer::Later(first)) => call.start(Some(first)),
-                _ => call.start(None),
-            }
-        }
-        // An answer that was returned would share its place with the one above, and force that into memory.
-        let mut answer = Poll::Pending;
-        poll_pending(&mut call.pending, cx, &mut answer);
-        answer
+        let mut conclusion = Conclusion::default();
+        ready!(self.get_mut().poll_into(cx, &mut conclusion));
+        Poll::Ready(conclusion.into_result())
     }
 }
 
 impl<'a, S, T> Call<'a, S, T> {
-    /// Makes the future of a call that waits or is held up, or whose `first` attempt needs I/O.
-    #[inline(always)]
-    fn start(&mut self, first: Option<BoxFuture<'static, Conclusion>>)
+    /// Writes the answer into an empty `conclusion`. One that was returned would be copied on its way to the caller.
+    #[inline(never)]
+    fn poll_into(&mut self, cx: &mut Context<'_>, conclusion: &mut Conclusion) -> Poll<()>
+    where
+        S: Subject<'a>,
+        T: Grant,
+    {
+        if self.pending.is_some() {
+            return poll_pending(&mut self.pending, cx, conclusion);
+        }
+        let (context, verb, waits) = (self.subject.context(), self.verb, self.wait.is_some());
+        let is_done = self.subject.plan(
+            verb != Verb::Peek,
+            #[inline(always)]
+            |plan| {
+                if context.queues.may_hold_up(plan, waits) {
+                    return false;
+                }
+                match decide::<T>(plan, &Ask { context, costs: &self.costs, verb, waits }, conclusion) {
+                    None => conclusion.is_admitted() || !waits,
+                    Some(later) => {
+                        *self.pending = Some(later);
+                        false
+                    }
+                }
+            },
+        );
+        if is_done { Poll::Ready(()) } else { self.start(cx, conclusion) }
+    }
+
+    /// Starts a call that waits or is held up, or whose first attempt is pending.
+    #[inline(never)]
+    fn start(&mut self, cx: &mut Context<'_>, conclusion: &mut Conclusion) -> Poll<()>
     where
         S: Subject<'a>,
     {
-        *self.pending = Some(match (self.wait, first) {
+        let (subject, verb) = (self.subject, self.verb);
+        *self.pending = Some(match (self.wait, self.pending.take()) {
             (None, Some(first)) => first,
-            (mode, first) => {
-                let waits = mode.map(|mode| (mode, self.priority));
-                boxed(self.subject, take(&mut *self.costs), self.verb, waits, first)
+            (None, None) => Box::pin(decide_behind_kept_room(subject, take(&mut *self.costs), verb)),
+            (Some(mode), first) => {
+                Box::pin(wait(subject, take(&mut *self.costs), verb, (mode, self.priority), first))
             }
         });
+        poll_pending(&mut self.pending, cx, conclusion)
     }
 
     #[inline(never)]
@@ -205,35 +219,21 @@ impl<'a, S, T> Call<'a, S, T> {
 impl<S, T> Drop for Call<'_, S, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.pending.is_some() | self.costs.named.spilled() {
+        if self.pending.is_some() | self.costs.named.has_allocated() {
             self.free();
         }
     }
 }
 
 #[inline(never)]
-fn boxed<'a>(
-    subject: impl Subject<'a>,
-    costs: Costs<'a>,
-    verb: Verb,
-    waits: Option<(WaitMode, i32)>,
-    first: Option<BoxFuture<'static, Conclusion>>,
-) -> BoxFuture<'a, Conclusion> {
-    match waits {
-        Some(waits) => Box::pin(wait(subject, costs, verb, waits, first)),
-        None => Box::pin(decide_behind_kept_room(subject, costs, verb)),
-    }
-}
-
-#[inline(never)]
-fn poll_pending<T: Grant>(
+fn poll_pending(
     pending: &mut Option<BoxFuture<'_, Conclusion>>,
     cx: &mut Context<'_>,
-    answer: &mut Poll<Result<T, Denied>>,
-) {
-    if let Some(pending) = pending {
-        *answer = pending.poll_unpin(cx).map(Conclusion::into_result);
-    }
+    conclusion: &mut Conclusion,
+) -> Poll<()> {
+    pending
+        .as_mut()
+        .map_or(Poll::Pending, |pending| pending.poll_unpin(cx).map(|answer| *conclusion = answer))
 }
 
 #[inline(never)]

@@ -112,19 +112,16 @@ impl Denied {
 }
 
 impl Default for Decision {
-    /// A constant, which is written in place. Built of its parts it would be copied there.
     #[inline(always)]
     fn default() -> Self {
-        const {
-            Self {
-                limits: Statuses::NONE,
-                retry_after: 0,
-                rule: None,
-                reason: None,
-                degraded: false,
-                bad_cost: false,
-                is_blocked: false,
-            }
+        Self {
+            limits: Statuses::NONE,
+            retry_after: 0,
+            rule: None,
+            reason: None,
+            degraded: false,
+            bad_cost: false,
+            is_blocked: false,
         }
     }
 }

@@ -8,9 +8,10 @@ use throttlex_core::{Charge, Cost, Fit, Limit, Name, Outcome, Quota, Standing};
 
 /// Where a key stands under one limit, right after a decision.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)] // Side by side, `remaining` and `reset` would be copied as one, which stalls behind the writes of the two.
 pub struct LimitStatus {
-    quota: Quota,
     remaining: u64,
+    quota: Quota,
     /// Microseconds, below the two flags. Packed, so that a `Denied` is small enough to be an error.
     reset: u64,
     /// `None` marks an unused place in [`Statuses`].
@@ -31,7 +32,7 @@ pub(crate) struct Statuses {
 impl LimitStatus {
     const DECIDING: u64 = 1 << 63;
     const EXCEEDED: u64 = 1 << 62;
-    const BLANK: Self = Self { quota: Quota::ZERO, remaining: 0, reset: 0, rule: None, cost_name: None };
+    const BLANK: Self = Self { quota: Quota::BLANK, remaining: 0, reset: 0, rule: None, cost_name: None };
 
     /// The rule that has the limit.
     pub fn rule(&self) -> &'static str {
@@ -70,13 +71,12 @@ impl LimitStatus {
         self.reset & Self::DECIDING != 0
     }
 
-    /// A key that `is_banned` has nothing left.
     #[inline(always)]
-    pub(crate) fn new(rule: Name, charge: &Charge, outcome: &Outcome, is_banned: bool) -> Self {
+    pub(crate) fn new(rule: Name, charge: &Charge, outcome: &Outcome) -> Self {
         let Standing { remaining, reset_after } = outcome.standing;
         Self {
             quota: charge.quota,
-            remaining: if is_banned { 0 } else { remaining },
+            remaining,
             reset: reset_after & (Self::EXCEEDED - 1)
                 | if outcome.fit == Fit::Now { 0 } else { Self::EXCEEDED },
             rule: Some(rule),
@@ -84,9 +84,17 @@ impl LimitStatus {
         }
     }
 
+    /// Gives the name of its rule.
     #[inline(always)]
-    pub(crate) fn mark_deciding(&mut self) {
+    pub(crate) fn mark_deciding(&mut self) -> Option<Name> {
         self.reset |= Self::DECIDING;
+        self.rule
+    }
+
+    /// A key that is banned has nothing left.
+    #[inline(always)]
+    pub(crate) fn mark_banned(&mut self) {
+        self.remaining = 0;
     }
 
     /// Whether the two are of one rule and limit.
@@ -128,7 +136,7 @@ impl Statuses {
     pub(crate) fn allocate(&mut self, len: usize) -> &mut [LimitStatus] {
         match self.inline.get_mut(..len) {
             Some(inline) => inline,
-            None => self.spilled.insert(Box::new(SmallVec::from_elem(LimitStatus::BLANK, len))),
+            None => spill(&mut self.spilled, len),
         }
     }
 
@@ -155,6 +163,14 @@ impl Statuses {
             .find(|status| status.is_deciding())
             .map_or(Duration::ZERO, LimitStatus::reset_after)
     }
+}
+
+#[inline(never)]
+fn spill(spilled: &mut Option<Box<SmallVec<[LimitStatus; 4]>>>, len: usize) -> &mut [LimitStatus] {
+    spilled.insert(match len {
+        ..=4 => Box::new(SmallVec::from_buf_and_len([LimitStatus::BLANK; 4], len)),
+        _ => Box::new(SmallVec::from_elem(LimitStatus::BLANK, len)),
+    })
 }
 
 impl fmt::Debug for LimitStatus {

@@ -10,15 +10,16 @@ use smallvec::SmallVec;
 use throttlex_core::memory::RuleCheck;
 use throttlex_core::table::RowId;
 use throttlex_core::{
-    Action, Algorithm, Few, Fit, LimitCheck, MemoryStore, Micros, Mode, Name, OnFailure, Outcome, Place,
-    Reason, Refund, Standing, Ticket,
+    Action, Algorithm, CompiledCharge, Few, Fit, LimitCheck, MemoryStore, Micros, Mode, Name, OnFailure,
+    Outcome, Place, Reason, Refund, Standing, Ticket,
 };
 
 use super::costs::{Prices, largest_cost};
 use super::rule::ChargeLocation;
 use super::suspended::Suspended;
-use super::verdict::{self, RuleAnswer};
+use super::verdict::{RuleAnswer, Verdict, deciding_claim};
 use super::{Backend, Claim, Conclusion, Verb};
+use crate::decision::Decision;
 use crate::health::HealthPass;
 use crate::remote::{Cause, LocalRequest, Remote, SLOT_TTL, StoreCall};
 
@@ -95,7 +96,7 @@ pub(super) fn decide(
     let mut progress = Progress::new(verb);
     for claim in claims {
         let start = limits.len();
-        prices.push_checks(claim.limits, &mut limits);
+        prices.push_charges(claim.limits, &mut limits);
         let is_hopeless = (limits[start..].iter().zip(claim.limits.entries()))
             .any(|(LimitCheck { charge, .. }, entry)| charge.cost > largest_cost(entry));
         progress.denied |= is_hopeless;
@@ -194,13 +195,14 @@ impl Attempt<'_> {
             let charged = step.charged.take();
             if verb == Verb::Acquire && (charged.is_some() || step.health.is_some()) {
                 let is_remote = charged == Some(ChargeLocation::Remote);
-                reservations.reserve(claim, step.row, if charged.is_some() { checks } else { &[] });
+                reservations.open(claim, step.row);
+                if charged.is_some() {
+                    checks.iter().for_each(|check| reservations.keep(&check.charge, &check.outcome));
+                }
                 reservations.attach(claim, is_remote, self.progress.ticket, step.health.take());
             }
         }
-        verdict::write(decision, (self.steps.len(), self.limits.len()), |index| {
-            self.steps[index].answer(&self.claims[index], self.limits)
-        })
+        write_verdict(self.claims, self.steps, self.limits, decision)
     }
 
     /// Takes back all that it has done, as its caller has gone.
@@ -314,19 +316,19 @@ impl Attempt<'_> {
 
     #[inline(never)]
     fn decide_in_memory(&mut self, store: &MemoryStore) {
-        let (mode, mut rest) = (self.mode(), &mut *self.limits);
-        let mut rules: SmallVec<[RuleCheck<'_>; 4]> = SmallVec::new();
-        for step in &*self.steps {
-            let limits = rest.split_off_mut(..step.limits.len()).unwrap_or_default();
-            if step.stage == Stage::Asked {
-                rules.push(RuleCheck::new(step.row, limits, step.ban));
-            }
-        }
-        let (admitted, evicted) = store.decide_rules(&mode, &mut rules);
+        let (mode, charges): (Mode, SmallVec<[CompiledCharge; 4]>) =
+            (self.mode(), self.limits.iter().map(|limit| limit.charge).collect());
+        let asked = self.steps.iter().filter(|step| step.stage == Stage::Asked);
+        let mut rules: SmallVec<[RuleCheck<'_>; 4]> =
+            asked.map(|step| RuleCheck::new(step.row, &charges[step.limits.clone()], step.ban)).collect();
+        let mut outcomes: SmallVec<[Outcome; 4]> = SmallVec::new();
+        let (admitted, evicted) = store.decide_rules(&mode, 0, &mut rules, &mut outcomes);
+        let mut outcomes = outcomes.iter();
         for (step, rule) in self.steps.iter_mut().filter(|step| step.stage == Stage::Asked).zip(&rules) {
             (step.banned_for, step.degraded) = (rule.banned_for, step.degraded || rule.approximate);
+            let limits = self.limits[step.limits.clone()].iter_mut();
+            limits.zip(&mut outcomes).for_each(|(limit, outcome)| limit.outcome = *outcome);
         }
-        drop(rules);
         self.accept(admitted, mode, ChargeLocation::Memory);
         self.claims[0].rule.context.emit_evictions(evicted);
     }
@@ -374,15 +376,27 @@ impl Attempt<'_> {
     }
 }
 
-impl Step {
-    /// How it has been answered, given all the attempt's `limits`.
-    #[inline(always)]
-    pub(super) fn answer<'a>(&self, claim: &Claim<'_>, limits: &'a [LimitCheck]) -> RuleAnswer<'a> {
-        let &Self { banned_for, degraded, refusal, .. } = self;
-        let (name, limits) = (claim.rule.scope.rule(), &limits[self.limits.clone()]);
-        RuleAnswer { name, limits, banned_for, degraded, refusal }
+/// Fills an empty `decision` once every step is answered, and says which claim has decided.
+#[inline]
+pub(super) fn write_verdict(
+    claims: &[Claim<'_>],
+    steps: &[Step],
+    limits: &[LimitCheck],
+    decision: &mut Decision,
+) -> usize {
+    let mut verdict = Verdict::new(decision, claims[0].rule.scope.rule(), limits.len());
+    for (claim, step @ &Step { banned_for, degraded, refusal, .. }) in claims.iter().zip(steps) {
+        verdict.begin_rule(claim.rule.scope.rule());
+        for LimitCheck { charge, outcome } in &limits[step.limits.clone()] {
+            verdict.limit(charge, charge.cost, outcome);
+        }
+        verdict.end_rule(RuleAnswer { banned_for, degraded, refusal });
     }
+    verdict.finish();
+    deciding_claim(claims, decision)
+}
 
+impl Step {
     /// Frees its slots and, if `all`, gives back its rates too. Its outcomes then say what is left without them.
     #[inline(never)]
     fn take_back(

@@ -51,12 +51,6 @@ pub(crate) trait Grant: Send + Sized + 'static {
     fn new(allowed: Allowed, reservations: Reservations) -> Self;
 }
 
-pub(crate) enum Answer<T> {
-    Now(Result<T, Denied>),
-    /// A remote store has to be asked.
-    Later(BoxFuture<'static, Conclusion>),
-}
-
 /// A request that has to be awaited.
 enum Pending {
     Attempt(Box<Suspended>),
@@ -82,6 +76,11 @@ impl Obstacle {
 }
 
 impl Conclusion {
+    #[inline(always)]
+    pub(crate) fn is_admitted(&self) -> bool {
+        self.decision.reason.is_none()
+    }
+
     /// Reports a denial that was decided as a waiter's, now that it is final.
     pub(super) fn report_denial(self, context: &Context, verb: Verb) -> Self {
         if self.decision.reason.is_some() && verb != Verb::Peek {
@@ -102,36 +101,30 @@ impl Conclusion {
     }
 }
 
-/// Decides a request.
-///
-/// The steps of [`decide_into`] for one limit in memory are compiled into the caller. The decision then stays in
-/// registers, and what the caller does not read of it is never worked out.
+/// As [`decide_into`]. Most requests have one rule with one limit, so for those the same steps are compiled once more,
+/// with their loops unrolled.
 #[inline(always)]
-pub(crate) fn decide<T: Grant>(plan: &Plan<'_>, ask: &Ask<'_, '_>) -> Answer<T> {
-    if let (&[claim], [], 0) = (plan.claims, plan.shadows, ask.costs.up_to)
-        && claim.limits.is_single()
+pub(crate) fn decide<T: Grant>(
+    plan: &Plan<'_>,
+    ask: &Ask<'_, '_>,
+    conclusion: &mut Conclusion,
+) -> Option<BoxFuture<'static, Conclusion>> {
+    let prices = Prices::new(ask.costs, plan.request);
+    if let ([claim], [], 0) = (plan.claims, plan.shadows, ask.costs.up_to)
         && ask.verb == T::VERB
-        && let [limit, ..] = claim.limits.compiled()
-        && let Some(store) = claim.rule.plain_store()
+        && !claim.limits.reads_attributes()
+        && let Some(store) = claim.plain_store()
     {
-        let prices = Prices::new(ask.costs, plan.request);
-        return in_memory::decide_single(
-            store,
-            (claim, limit),
-            prices,
-            (T::VERB, ask.waits),
-            #[inline(always)]
-            |mut conclusion| {
-                conclude(ask.context, Some(&claim), (&[], &prices), T::VERB, ask.waits, &mut conclusion);
-                Answer::Now(conclusion.into_result())
-            },
-        );
+        match claim.limits.compiled() {
+            one @ [_] => {
+                in_memory::decide_rule(store, (claim, one), &prices, (T::VERB, ask.waits), conclusion)
+            }
+            list => in_memory::decide_rule(store, (claim, list), &prices, (T::VERB, ask.waits), conclusion),
+        }
+        conclude(ask.context, Some(claim), (&[], &prices), T::VERB, ask.waits, conclusion);
+        return None;
     }
-    let mut conclusion = Conclusion::default();
-    match decide_into(&{ *plan }, &{ *ask }, &mut conclusion) {
-        None => Answer::Now(conclusion.into_result()),
-        Some(pending) => Answer::Later(pending),
-    }
+    decide_into(&{ *plan }, &{ *ask }, conclusion)
 }
 
 /// Decides a request into an empty `conclusion` or, if that needs I/O, gives the future of its conclusion.
@@ -162,7 +155,7 @@ pub(super) fn decide_into(
 }
 
 /// Charges all of `claims` or none, and says which has decided. An error is a request that may need I/O.
-#[inline(always)]
+#[inline(never)]
 fn decide_rules(
     claims: &[Claim<'_>],
     prices: &Prices<'_>,
@@ -194,9 +187,10 @@ fn decide_later(
     let concluded = async move {
         let mut conclusion = Conclusion::default();
         let deciding = suspended.resume(&mut conclusion).await;
+        let only_own = Costs { own: Some(own), ..Costs::default() };
         let (shadows, prices) = match shadows.as_deref() {
             Some((claims, (costs, request))) => (claims.borrow(), Prices::new(costs, request.as_deref())),
-            None => (Few::new(), Prices::of(own)),
+            None => (Few::new(), Prices::new(&only_own, None)),
         };
         conclude(&deciding.rule.context, Some(&deciding), (&shadows, &prices), verb, waits, &mut conclusion);
         conclusion

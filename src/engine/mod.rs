@@ -2,7 +2,7 @@
 //!
 //! A [`Subject`] lends a [`Plan`] of the [`Rule`]s that apply to a request, and [`decide()`] charges them. A store in
 //! memory answers at once. Where there are more to ask (leases, remote stores, breakers), an `Attempt` asks them in
-//! turn. Both end in `verdict::write`, and keep a `Reservation` for each rule of a permit. [`wait()`] decides again
+//! turn. Both end in a `Verdict`, and keep a `Reservation` for each rule of a permit. [`wait()`] decides again
 //! in a queue.
 
 mod attempt;
@@ -28,7 +28,7 @@ mod wait;
 pub(crate) use context::Context;
 pub(crate) use correction::Correction;
 pub(crate) use costs::Costs;
-pub(crate) use decide::{Answer, Ask, Conclusion, Grant, decide};
+pub(crate) use decide::{Ask, Conclusion, Grant, decide};
 #[cfg(any(feature = "tower", feature = "reqwest"))]
 pub(crate) use ledger::Ledgers;
 pub(crate) use ledger::Settles;

@@ -57,5 +57,5 @@ fn smaller_cost(claims: &[Claim<'_>], decision: &Decision, cost: u64) -> Option<
 /// For each limit of `claims`, itself if it charges the request's own cost.
 fn limits<'a>(claims: &'a [Claim<'_>]) -> impl Iterator<Item = Option<&'a (Limit, Quota)>> {
     let all = claims.iter().flat_map(|Claim { limits, .. }| limits.entries().iter().zip(limits.compiled()));
-    all.map(|(entry, compiled)| compiled.charge.takes_own_cost().then_some(entry))
+    all.map(|(entry, compiled)| compiled.takes_own_cost().then_some(entry))
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use throttlex_core::table::RowId;
-use throttlex_core::{Few, KeyBytes, Name, Reason};
+use throttlex_core::{Few, KeyBytes, MemoryStore, Name, Reason};
 use throttlex_policy::{Limits, Request};
 
-use super::{Context, Rule};
+use super::{Backend, Context, Rule};
 
 /// Who asks, and of which limiter.
 pub(crate) trait Subject<'a>: Copy + Send + Sync + Unpin + 'a {
@@ -50,6 +50,14 @@ impl Claim<'_> {
     #[inline(always)]
     pub(crate) fn row(&self) -> RowId {
         RowId::new(&self.rule.scope, self.key)
+    }
+
+    /// The rule's store, if that is in memory and has the only say.
+    #[inline(always)]
+    pub(super) fn plain_store(&self) -> Option<&MemoryStore> {
+        let Backend::Memory(store) = &self.rule.backend else { return None };
+        (self.rule.is_plain && self.rule.corrections.get().is_none() && !self.limits.adapts())
+            .then_some(store)
     }
 }
 

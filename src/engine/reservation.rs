@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use throttlex_core::table::RowId;
-use throttlex_core::{Action, Algorithm, Few, KeyBytes, LimitCheck, Ticket};
+use throttlex_core::{Action, Algorithm, CompiledCharge, Few, KeyBytes, Outcome, Ticket};
 use throttlex_policy::Limits;
 
 use super::ledger::{Ledger, Settles, Taken};
@@ -142,11 +142,30 @@ impl Reservations {
         self.later().iter().for_each(|later| later.apply(move |reservations| reservations.record(failed)));
     }
 
-    /// Keeps what the limits of `claim` have taken, in memory unless the claim is then [attached](Self::attach).
-    /// A limit that has taken nothing can still be settled.
+    /// Starts the reservation of `claim`, which is in memory unless it is then [attached](Self::attach).
     #[inline(always)]
-    pub(super) fn reserve(&mut self, claim: &Claim<'_>, row: RowId, checks: &[LimitCheck]) {
-        self.contents().push(claim, row, checks);
+    pub(super) fn open(&mut self, &Claim { rule, key, .. }: &Claim<'_>, row: RowId) {
+        // Unlike `push`, this builds it in its place.
+        self.contents().held.extend(std::iter::once_with(|| Reservation {
+            rule: rule.clone(),
+            key: *key,
+            row,
+            location: ChargeLocation::Memory,
+            taken: Few::new(),
+            ticket: None,
+            health: None,
+            ledger: OnceLock::new(),
+            count: AtomicU8::new(UNDECIDED),
+        }));
+    }
+
+    /// Keeps what a limit of the latest claim has taken. One that has taken nothing can still be settled.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, charge: &CompiledCharge, outcome: &Outcome) {
+        if let Some(Reservation { taken, .. }) = self.0.as_mut().and_then(|contents| contents.held.last_mut())
+        {
+            taken.push(Taken { charge: *charge, receipt: outcome.receipt, amount: outcome.taken });
+        }
     }
 
     /// Keeps what else the latest `claim` holds: slots under a remote store's `ticket`, and a way through its breaker.
@@ -217,25 +236,6 @@ impl Drop for Reservations {
 }
 
 impl Contents {
-    fn push(&mut self, &Claim { rule, key, .. }: &Claim<'_>, row: RowId, checks: &[LimitCheck]) {
-        // Unlike `push`, this builds it in its place.
-        self.held.extend(std::iter::once_with(|| Reservation {
-            rule: rule.clone(),
-            key: *key,
-            row,
-            location: ChargeLocation::Memory,
-            taken: Few::new(),
-            ticket: None,
-            health: None,
-            ledger: OnceLock::new(),
-            count: AtomicU8::new(UNDECIDED),
-        }));
-        let Some(Reservation { taken, .. }) = self.held.last_mut() else { return };
-        for LimitCheck { charge, outcome, .. } in checks {
-            taken.push(Taken { charge: *charge, receipt: outcome.receipt, amount: outcome.taken });
-        }
-    }
-
     fn end(mut self: Box<Self>) {
         self.held.clear();
         self.later.clear();

@@ -100,13 +100,6 @@ impl Rule {
         })
     }
 
-    /// Its store, if that is in memory and has the only say on limits that do not adapt.
-    #[inline(always)]
-    pub(super) fn plain_store(&self) -> Option<&MemoryStore> {
-        let Backend::Memory(store) = &self.backend else { return None };
-        (self.is_plain && self.corrections.get().is_none()).then_some(store)
-    }
-
     /// Whether this process enforces a share of its limits in an outage.
     #[inline]
     pub(super) fn has_share(&self) -> bool {

@@ -1,123 +1,149 @@
 //! One decision from the answers of a request's rules.
 
-use throttlex_core::{Fit, LimitCheck, Micros, Name, Reason};
+use throttlex_core::{CompiledCharge, Fit, Micros, Name, Outcome, Reason};
 
+use super::Claim;
 use crate::decision::Decision;
 use crate::status::LimitStatus;
 
-/// How one rule has answered.
-pub(super) struct RuleAnswer<'a> {
-    pub(super) name: Name,
-    pub(super) limits: &'a [LimitCheck],
+/// How one rule has answered, besides the outcomes of its limits.
+#[derive(Clone, Copy)]
+pub(super) struct RuleAnswer {
     pub(super) banned_for: Micros,
     pub(super) degraded: bool,
     /// A denial that is no limit's, and its wait.
     pub(super) refusal: Option<(Reason, Micros)>,
 }
 
-/// The rule that decides, and which of all the request's limits if it has any.
-#[derive(Clone, Copy)]
-struct Deciding {
-    rule: usize,
-    limit: usize,
-}
-
-/// Fills an empty `decision` from the answers of this many `rules`, which have this many `limits` between them.
-/// Says which rule has decided: on an admission, the one whose limit has the least remaining.
-#[inline(always)]
-pub(super) fn write<'a>(
-    decision: &mut Decision,
-    (rules, limits): (usize, usize),
-    answer: impl Fn(usize) -> RuleAnswer<'a>,
-) -> usize {
-    let statuses = decision.limits.allocate(limits);
-    let mut deciding = Deciding { rule: 0, limit: usize::MAX };
-    let (mut least, mut limit, mut is_denied) = (u64::MAX, 0, false);
-    for rule in 0..rules {
-        let RuleAnswer { name, limits, banned_for, degraded, refusal } = answer(rule);
-        for (status, LimitCheck { charge, outcome, .. }) in statuses[limit..].iter_mut().zip(limits) {
-            *status = LimitStatus::new(name, charge, outcome, banned_for > 0);
-            if limit == 0 || outcome.standing.remaining < least {
-                (deciding, least) = (Deciding { rule, limit }, outcome.standing.remaining);
-            }
-            is_denied |= outcome.fit != Fit::Now;
-            limit += 1;
-        }
-        is_denied |= banned_for > 0 || refusal.is_some();
-        decision.degraded |= degraded;
-    }
-    if is_denied {
-        let denial = Denial::of(rules, &answer);
-        (decision.reason, decision.retry_after, deciding) = (denial.reason, denial.wait, denial.deciding);
-    }
-    statuses.get_mut(deciding.limit).into_iter().for_each(LimitStatus::mark_deciding);
-    decision.rule = Some(answer(deciding.rule).name);
-    deciding.rule
-}
-
-/// The heaviest objection to a request, and the longest wait of any.
-struct Denial {
+/// Fills a decision as the answers come: each rule's limits, and then the rule.
+///
+/// The heaviest objection decides. With none, the limit with the least remaining does. Ties go to the first.
+pub(super) struct Verdict<'d> {
+    statuses: &'d mut [LimitStatus],
+    /// Where the rest of the decision goes at the end.
+    fields: (&'d mut Option<Reason>, &'d mut Micros, &'d mut Option<Name>, &'d mut bool),
+    /// The rule that is being answered, and its first and its next limit. Limits count through the whole request.
+    rule: Name,
+    first: usize,
+    next: usize,
+    /// The limit of that rule with the longest wait, or else its first, and that wait.
+    slowest: (usize, Micros),
+    /// The limit with the least remaining, and how much that is.
+    least: (usize, u64),
+    /// The heaviest objection, and the longest wait of any.
     reason: Option<Reason>,
-    weight: (u8, Micros),
-    deciding: Deciding,
     wait: Micros,
+    /// The rule of that objection, or else the first, and its limit if it has one.
+    objecting: (Name, usize),
+    degraded: bool,
 }
 
-impl Denial {
+impl<'d> Verdict<'d> {
+    /// For an empty `decision` on a request with this many `limits`. It begins the first `rule`.
     #[inline(always)]
-    fn of<'a>(rules: usize, answer: &impl Fn(usize) -> RuleAnswer<'a>) -> Self {
-        let mut denial =
-            Self { reason: None, weight: (0, 0), deciding: Deciding { rule: 0, limit: 0 }, wait: 0 };
-        let mut limit = 0;
-        for rule in 0..rules {
-            let RuleAnswer { limits, banned_for, refusal, .. } = answer(rule);
-            let first = Deciding { rule, limit: if limits.is_empty() { usize::MAX } else { limit } };
-            let (mut slowest, mut longest) = (first, 0);
-            for LimitCheck { charge, outcome, .. } in limits {
-                let (reason, wait) = match outcome.fit {
-                    Fit::Now => (None, 0),
-                    Fit::After(wait) => (Some(Reason::Limited), wait),
-                    Fit::Busy => (Some(Reason::Busy), 0),
-                    Fit::Never if charge.is_invalid() => (Some(Reason::Invalid), 0),
-                    Fit::Never if charge.cost > charge.quota.capacity() => (Some(Reason::Never), 0),
-                    // The cost fits the limit, but not this process's share or memory.
-                    Fit::Never => (Some(Reason::StoreUnavailable), 0),
-                };
-                if let Some(reason) = reason {
-                    denial.object(reason, wait, Deciding { rule, limit });
-                }
-                if wait > longest {
-                    (slowest, longest) = (Deciding { rule, limit }, wait);
-                }
-                limit += 1;
-            }
-            if let Some((reason, wait)) = refusal {
-                denial.object(reason, wait, first);
-            }
-            if banned_for > 0 {
-                denial.object(Reason::Banned, banned_for, slowest);
-            }
+    pub(super) fn new(decision: &'d mut Decision, rule: Name, limits: usize) -> Self {
+        Self {
+            statuses: decision.limits.allocate(limits),
+            fields: (
+                &mut decision.reason,
+                &mut decision.retry_after,
+                &mut decision.rule,
+                &mut decision.degraded,
+            ),
+            rule,
+            first: 0,
+            next: 0,
+            slowest: (0, 0),
+            least: (0, 0),
+            reason: None,
+            wait: 0,
+            objecting: (rule, usize::MAX),
+            degraded: false,
         }
-        if let Some(Reason::Never | Reason::Invalid) = denial.reason {
-            denial.wait = 0;
-        }
-        denial
     }
 
-    /// Ties go to the first.
     #[inline(always)]
-    fn object(&mut self, reason: Reason, wait: Micros, deciding: Deciding) {
-        let weight = match reason {
-            Reason::Invalid => (6, 0),
-            Reason::Never => (5, 0),
-            Reason::Banned => (4, 0),
-            Reason::Limited | Reason::BreakerOpen => (3, wait),
-            Reason::Busy => (1, 0),
-            _ => (2, 0),
-        };
-        self.wait = self.wait.max(wait);
-        if weight > self.weight {
-            (self.reason, self.weight, self.deciding) = (Some(reason), weight, deciding);
+    pub(super) fn begin_rule(&mut self, rule: Name) {
+        (self.rule, self.first, self.slowest) = (rule, self.next, (self.next, 0));
+    }
+
+    /// Takes in a limit that was asked for `cost`.
+    #[inline(always)]
+    pub(super) fn limit(&mut self, charge: &CompiledCharge, cost: u64, outcome: &Outcome) {
+        let limit = self.next;
+        self.statuses[limit] = LimitStatus::new(self.rule, charge, outcome);
+        self.next += 1;
+        match outcome.fit {
+            Fit::Now if limit == 0 || outcome.standing.remaining < self.least.1 => {
+                self.least = (limit, outcome.standing.remaining)
+            }
+            Fit::Now => {}
+            Fit::After(wait) => {
+                self.slowest = if wait > self.slowest.1 { (limit, wait) } else { self.slowest };
+                self.object(Reason::Limited, wait, limit);
+            }
+            Fit::Busy => self.object(Reason::Busy, 0, limit),
+            Fit::Never if charge.is_invalid() => self.object(Reason::Invalid, 0, limit),
+            Fit::Never if cost > charge.quota.capacity() => self.object(Reason::Never, 0, limit),
+            // The cost fits the limit, but not this process's share or memory.
+            Fit::Never => self.object(Reason::StoreUnavailable, 0, limit),
         }
     }
+
+    #[inline(always)]
+    pub(super) fn end_rule(&mut self, RuleAnswer { banned_for, degraded, refusal }: RuleAnswer) {
+        let if_any = |limit: usize, next: usize| if limit < next { limit } else { usize::MAX };
+        if let Some((reason, wait)) = refusal {
+            self.object(reason, wait, if_any(self.first, self.next));
+        }
+        if banned_for > 0 {
+            self.object(Reason::Banned, banned_for, if_any(self.slowest.0, self.next));
+            self.statuses[self.first..self.next].iter_mut().for_each(LimitStatus::mark_banned);
+        }
+        self.degraded |= degraded;
+    }
+
+    #[inline(always)]
+    pub(super) fn finish(self) {
+        let deciding = match self.reason {
+            None => self.statuses.get_mut(self.least.0),
+            Some(_) => self.statuses.get_mut(self.objecting.1),
+        };
+        let (reason, retry_after, rule, degraded) = self.fields;
+        *rule = deciding.map_or(Some(self.objecting.0), LimitStatus::mark_deciding);
+        *retry_after = if let Some(Reason::Never | Reason::Invalid) = self.reason { 0 } else { self.wait };
+        (*reason, *degraded) = (self.reason, self.degraded);
+    }
+
+    /// The request has to wait as long as the longest objection.
+    #[inline(always)]
+    fn object(&mut self, reason: Reason, wait: Micros, limit: usize) {
+        if weight(Some(reason), wait) > weight(self.reason, self.wait) {
+            (self.reason, self.objecting) = (Some(reason), (self.rule, limit));
+        }
+        self.wait = self.wait.max(wait);
+    }
+}
+
+#[inline(always)]
+fn weight(reason: Option<Reason>, wait: Micros) -> (u8, Micros) {
+    match reason {
+        Some(Reason::Invalid) => (6, 0),
+        Some(Reason::Never) => (5, 0),
+        Some(Reason::Banned) => (4, 0),
+        Some(Reason::Limited | Reason::BreakerOpen) => (3, wait),
+        Some(Reason::Busy) => (1, 0),
+        Some(_) => (2, 0),
+        None => (0, 0),
+    }
+}
+
+/// Which of `claims` has decided. No two have one name.
+#[inline(always)]
+pub(super) fn deciding_claim(claims: &[Claim<'_>], decision: &Decision) -> usize {
+    claims
+        .iter()
+        .skip(1)
+        .position(|claim| Some(claim.rule.scope.rule()) == decision.rule)
+        .map_or(0, |index| index + 1)
 }

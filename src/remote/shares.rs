@@ -8,8 +8,8 @@ use throttlex_core::memory::RuleCheck;
 use throttlex_core::table::{Entry, RowId, Shard, Share, SpinGuard, Table};
 use throttlex_core::time::SECOND;
 use throttlex_core::{
-    Action, Algorithm, Charge, Few, Fit, KeyBytes, Limit, LimitCheck, MAX_COUNT, MemoryStore, Micros, Mode,
-    Outcome, Receipt, Refund, Scope, Standing,
+    Action, Algorithm, Charge, CompiledCharge, Few, Fit, KeyBytes, Limit, LimitCheck, MAX_COUNT, MemoryStore,
+    Micros, Mode, Outcome, Receipt, Refund, Scope, Standing,
 };
 
 use super::Fleet;
@@ -98,8 +98,8 @@ impl Shares {
     /// Charges this process's share of each limit, and merges its answers into those of [`KeyState::judge`].
     #[inline(always)]
     fn decide_share(&self, request: &mut LocalRequest<'_>, renewals: &Renewals, mode: Mode) -> (bool, u64) {
-        let mut shares: Few<LimitCheck> = Few::from_slice(request.checks);
-        for LimitCheck { charge, .. } in &mut shares {
+        let mut shares: Few<CompiledCharge> = request.checks.iter().map(|check| check.charge).collect();
+        for charge in &mut shares {
             let mut share = charge.quota.share(request.fleet.nodes);
             if share.algorithm() == Algorithm::Concurrent {
                 // Permits from before the outage count against the share.
@@ -109,9 +109,9 @@ impl Shares {
             }
             charge.set_quota(share);
         }
-        let answer = self.admitted.decide_rules(&mode, &mut [RuleCheck::new(*request.row, &mut shares, 0)]);
-        for (LimitCheck { charge, outcome, .. }, LimitCheck { charge: share, outcome: own, .. }) in
-            request.checks.iter_mut().zip(&shares)
+        let (answer, outcomes) = self.ask(*request.row, &shares, mode);
+        for (LimitCheck { charge, outcome }, (share, own)) in
+            request.checks.iter_mut().zip(shares.iter().zip(&outcomes))
         {
             let fits_once_freed = charge.cost > share.quota.capacity()
                 && charge.cost <= charge.quota.share(request.fleet.nodes).capacity();
@@ -251,10 +251,15 @@ impl Shares {
         // What remains of a window's share would hide a settlement that went past it.
         let quota =
             if is_bucket(&charge.quota) { charge.quota.share(fleet.nodes) } else { charge.quota.widest() };
-        let mut checks = [LimitCheck::new(Charge { quota, cost: 0, ..*charge })];
-        self.admitted
-            .decide_rules(&Mode::Peek, &mut [RuleCheck::new(RowId::new(scope, key), &mut checks, 0)]);
-        Estimate::new(&quota, checks[0].outcome.standing, now).used(&quota, now)
+        let peek = CompiledCharge::new(Charge { quota, cost: 0, ..*charge }, false);
+        let (_, outcomes) = self.ask(RowId::new(scope, key), &[peek], Mode::Peek);
+        Estimate::new(&quota, outcomes[0].standing, now).used(&quota, now)
+    }
+
+    /// Whether `charges` fit what outages have admitted and how many keys were evicted, and their outcomes.
+    fn ask(&self, row: RowId, charges: &[CompiledCharge], mode: Mode) -> ((bool, u64), Few<Outcome>) {
+        let mut outcomes = Few::new();
+        (self.admitted.decide_rule(&mode, 0, RuleCheck::new(row, charges, 0), &mut outcomes), outcomes)
     }
 }
 

@@ -5,16 +5,13 @@ use core::ops::Deref;
 use crate::quota::{MAX_COUNT, Quota};
 use crate::request::{Charge, Outcome};
 
-/// A charge and its answer. A list of limits has one for each, which every request copies.
+/// A charge and its answer.
 #[derive(Clone, Copy, Debug)]
 pub struct LimitCheck {
     /// What is asked.
     pub charge: CompiledCharge,
-    /// The answer. From memory, [`Fit::Never`](crate::Fit::Never) for a cost within the limit means that there was no
-    /// room for the key.
+    /// The answer.
     pub outcome: Outcome,
-    #[cfg(feature = "stores")]
-    pub(crate) progress: crate::memory::Progress,
 }
 
 /// A [`Charge`], with what every request needs of its limit worked out.
@@ -24,7 +21,10 @@ pub struct CompiledCharge {
     /// By this `MemoryStore` finds the limit's state.
     #[cfg(feature = "stores")]
     fingerprint: u64,
+    #[cfg(feature = "stores")]
+    checker: crate::memory::Checker,
     takes_own_cost: bool,
+    awaits_own_cost: bool,
     is_invalid: bool,
 }
 
@@ -39,12 +39,7 @@ impl LimitCheck {
 impl From<CompiledCharge> for LimitCheck {
     #[inline(always)]
     fn from(charge: CompiledCharge) -> Self {
-        Self {
-            charge,
-            outcome: Outcome::default(),
-            #[cfg(feature = "stores")]
-            progress: crate::memory::Progress::None,
-        }
+        Self { charge, outcome: Outcome::default() }
     }
 }
 
@@ -56,7 +51,10 @@ impl CompiledCharge {
             charge,
             #[cfg(feature = "stores")]
             fingerprint: fingerprint(&charge.quota, charge.cost_name),
+            #[cfg(feature = "stores")]
+            checker: crate::memory::Checker::new(&charge),
             takes_own_cost,
+            awaits_own_cost: takes_own_cost,
             is_invalid: false,
         }
     }
@@ -67,10 +65,16 @@ impl CompiledCharge {
         self.takes_own_cost
     }
 
+    /// The cost: the request's `own` if the limit takes that, unless another has been [set](Self::set_cost).
+    #[inline(always)]
+    pub fn cost_with(&self, own: u64) -> u64 {
+        if self.awaits_own_cost { own } else { self.cost }
+    }
+
     /// Sets the cost. Any cost past the bound of 10^15 counts as one more than that.
     #[inline(always)]
     pub fn set_cost(&mut self, cost: u64) {
-        self.charge.cost = cost.min(MAX_COUNT + 1);
+        (self.charge.cost, self.awaits_own_cost) = (cost.min(MAX_COUNT + 1), false);
     }
 
     /// Replaces the limit, as when its count has adapted.
@@ -78,6 +82,7 @@ impl CompiledCharge {
     pub fn set_quota(&mut self, quota: Quota) {
         *self = Self {
             is_invalid: self.is_invalid,
+            awaits_own_cost: self.awaits_own_cost,
             ..Self::new(Charge { quota, ..self.charge }, self.takes_own_cost)
         };
     }
@@ -106,6 +111,12 @@ impl CompiledCharge {
     #[inline(always)]
     pub(crate) fn fingerprint(&self) -> u64 {
         self.fingerprint
+    }
+
+    #[cfg(feature = "stores")]
+    #[inline(always)]
+    pub(crate) fn checker(&self) -> crate::memory::Checker {
+        self.checker
     }
 }
 

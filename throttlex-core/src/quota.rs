@@ -92,6 +92,9 @@ impl Quota {
     /// The quota of `0 concurrent`.
     pub const ZERO: Self = Self { count: 0, capacity: 0, shape: Algorithm::Concurrent as u64 };
 
+    /// All bits zero, which no valid limit is. It is the cheapest to write in a place that is still to be filled.
+    pub const BLANK: Self = Self { count: 0, capacity: 0, shape: 0 };
+
     pub(crate) fn of(limit: &Limit) -> Result<Self, LimitError> {
         let Limit { algorithm, count, burst, .. } = *limit;
         require(count <= MAX_COUNT, LimitError::CountTooLarge)?;

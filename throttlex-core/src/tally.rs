@@ -9,7 +9,10 @@ use crate::time::{MAX_CLOCK_SKEW, Micros};
 
 /// What one key has used of one limit, and the limit that it was used of.
 #[derive(Clone, Debug)]
+#[repr(C)] // The usage comes first, so that a store in memory can keep it in few cache lines.
 pub struct Tally {
+    /// What is used.
+    pub usage: Usage,
     /// The limit as last presented. A bucket drains at this count until another is presented. A window
     /// with a calendar has the [end](Quota::ending_at) of the window in progress in place of that.
     pub quota: Quota,
@@ -17,8 +20,6 @@ pub struct Tally {
     pub cost_name: Option<Name>,
     /// The ticket of the first receipt since the usage was last nothing, or 0 if there was none.
     pub epoch: u64,
-    /// What is used.
-    pub usage: Usage,
 }
 
 impl Tally {

@@ -7,7 +7,7 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::vec::Vec;
 
-use crate::algorithm::{Meter, Slot, Slots, Usage};
+use crate::algorithm::{Meter, Slot, Slots, Usage, Width};
 use crate::amendment::Refund;
 use crate::limit::Algorithm;
 use crate::name::Name;
@@ -94,14 +94,6 @@ impl Troughs {
             });
         }
         list.push((now, level));
-    }
-
-    /// Whether [`note`](Self::note) may allocate.
-    #[cfg(feature = "stores")]
-    #[inline]
-    pub(crate) fn may_grow(&self, before: &Before) -> bool {
-        let capacity = self.0.as_ref().map_or(0, |list| list.capacity());
-        before.level > 0 && capacity < MOST && self.list().len() + 2 > capacity
     }
 
     #[cfg(feature = "stores")]
@@ -230,5 +222,5 @@ fn level(tally: &Tally, now: Micros) -> u128 {
 /// A [`level`] in whole units of cost, rounded down.
 #[inline(always)]
 fn whole(tally: &Tally, level: u128) -> u64 {
-    crate::algorithm::divide(level, tally.quota.period())
+    level.divide(tally.quota.period())
 }

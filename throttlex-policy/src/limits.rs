@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use throttlex_core::{Algorithm, Charge, CompiledCharge, Cost, Limit, LimitCheck, Quota};
+use throttlex_core::{Algorithm, Charge, CompiledCharge, Cost, Limit, Quota};
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
@@ -26,8 +26,7 @@ use crate::parse;
 #[derive(Clone, Default)]
 pub struct Limits {
     entries: Arc<[(Limit, Quota)]>,
-    compiled: Arc<[LimitCheck]>,
-    is_single: bool,
+    compiled: Arc<[CompiledCharge]>,
     reads_attributes: bool,
     adapts: bool,
     holds_slots: bool,
@@ -35,14 +34,13 @@ pub struct Limits {
 }
 
 /// What a request that gives no cost asks of a limit.
-fn compile((limit, quota): &(Limit, Quota)) -> LimitCheck {
+fn compile((limit, quota): &(Limit, Quota)) -> CompiledCharge {
     let (takes_own_cost, cost) = match limit.cost {
         Cost::Request => (limit.algorithm != Algorithm::Concurrent, 1),
         Cost::Fixed(cost) => (false, cost),
         Cost::Named(_) => (false, limit.default_cost.unwrap_or(0)),
     };
     CompiledCharge::new(Charge { cost_name: limit.cost_name(), ..Charge::new(*quota, cost) }, takes_own_cost)
-        .into()
 }
 
 impl PartialEq for Limits {
@@ -82,14 +80,8 @@ impl Limits {
 
     /// The same limits, as a request that gives no cost is charged to them.
     #[inline]
-    pub fn compiled(&self) -> &[LimitCheck] {
+    pub fn compiled(&self) -> &[CompiledCharge] {
         &self.compiled
-    }
-
-    /// Whether it has only one limit, which neither adapts nor reads attributes.
-    #[inline]
-    pub fn is_single(&self) -> bool {
-        self.is_single
     }
 
     /// Whether any of them looks up a cost, a time zone or an anchor by name.
@@ -128,11 +120,10 @@ impl Limits {
         let adapts = entries.iter().any(|(limit, _)| limit.adaptive.is_some());
         let holds_slots = entries.iter().any(|(limit, _)| limit.algorithm == Algorithm::Concurrent);
         let has_plugins = entries.iter().any(|(limit, _)| limit.plugin.is_some());
-        let compiled: Arc<[LimitCheck]> = entries.iter().map(compile).collect();
+        let compiled: Arc<[CompiledCharge]> = entries.iter().map(compile).collect();
         let reads_attributes =
             entries.iter().any(|(limit, quota)| limit.cost_name().is_some() || quota.needs_attributes());
-        let is_single = compiled.len() == 1 && !reads_attributes && !adapts;
-        Self { entries, compiled, is_single, reads_attributes, adapts, holds_slots, has_plugins }
+        Self { entries, compiled, reads_attributes, adapts, holds_slots, has_plugins }
     }
 
     /// The positions of the first two limits that would count in the same state.

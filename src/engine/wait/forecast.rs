@@ -4,13 +4,13 @@ use smallvec::SmallVec;
 use throttlex_core::table::RowId;
 use throttlex_core::{Few, Fit, LimitCheck, Reason};
 
-use crate::engine::attempt::{Attempt, Progress, Step};
+use crate::engine::attempt::{Attempt, Progress, Step, write_verdict};
 use crate::engine::costs::Prices;
 use crate::engine::decide::Obstacle;
 use crate::engine::plan::OwnedClaims;
 use crate::engine::queue::Ahead;
 use crate::engine::suspended::Suspended;
-use crate::engine::{Conclusion, Costs, Plan, Verb, verdict};
+use crate::engine::{Conclusion, Costs, Plan, Verb};
 
 /// A peek that is yet to be made.
 pub(super) struct Forecast {
@@ -31,10 +31,10 @@ impl Forecast {
             return None;
         }
         let ahead: Few<Ahead> = plan.claims.iter().map(|claim| claim.row()).map(ahead).collect();
-        let (mut costs, mut steps, mut limits) = (SmallVec::new(), Few::new(), Few::new());
+        let (mut costs, mut steps, mut limits) = (SmallVec::new(), Few::new(), Few::<LimitCheck>::new());
         for (claim, ahead) in plan.claims.iter().zip(&ahead) {
             let start = limits.len();
-            prices.push_checks(claim.limits, &mut limits);
+            prices.push_charges(claim.limits, &mut limits);
             for (LimitCheck { charge, .. }, (limit, quota)) in
                 limits[start..].iter_mut().zip(claim.limits.entries())
             {
@@ -67,9 +67,7 @@ impl Forecast {
         }
         let mut conclusion = Conclusion::default();
         let deciding =
-            verdict::write(&mut conclusion.decision, (self.steps.len(), self.limits.len()), |index| {
-                self.steps[index].answer(&self.claims.get(index), &self.limits)
-            });
+            write_verdict(&self.claims.borrow(), &self.steps, &self.limits, &mut conclusion.decision);
         conclusion.obstacle = Some(Obstacle::of(&self.claims.get(deciding)));
         conclusion
     }

@@ -41,7 +41,7 @@ pub(crate) async fn wait<'a>(
     costs: Costs<'a>,
     verb: Verb,
     (mode, priority): (WaitMode, i32),
-    first: Option<BoxFuture<'static, Conclusion>>,
+    first: Option<BoxFuture<'a, Conclusion>>,
 ) -> Conclusion {
     let context = subject.context();
     let rank = context.queues.arrive(priority);
@@ -94,7 +94,7 @@ struct Waiter<'r, 'a, S> {
 }
 
 impl<'a, S: Subject<'a>> Waiter<'_, 'a, S> {
-    async fn run(&mut self, first: Option<BoxFuture<'static, Conclusion>>) -> Conclusion {
+    async fn run(&mut self, first: Option<BoxFuture<'a, Conclusion>>) -> Conclusion {
         let (request, queues) = (self.request, &self.request.ask.context.queues);
         let mut first = first;
         let mut next_queue = if first.is_some() { None } else { request.queue_ahead() };

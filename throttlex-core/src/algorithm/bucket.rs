@@ -1,5 +1,7 @@
 //! Token buckets and leaky buckets.
 
+use core::ops::{Add, Mul, Sub};
+
 use super::{Fit, Meter, Standing};
 use crate::amendment::Refund;
 use crate::limit::Algorithm;
@@ -21,30 +23,22 @@ pub struct Bucket {
 
 impl Meter for Bucket {
     fn used_at(&self, quota: &Quota, now: Micros) -> u64 {
-        self.level_at(quota, now).checked_sub(1).map_or(0, |less| divide(less, quota.period()) + 1)
+        self.level_at(quota, now).checked_sub(1).map_or(0, |less| less.divide(quota.period()) + 1)
     }
 
     #[inline(always)]
     fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
-        let room = if quota.algorithm() == Algorithm::Leaky { 0 } else { quota.capacity() - cost };
-        match self.level_at(quota, now).saturating_sub(times(room, quota.period())) {
-            0 => Fit::Now,
-            excess => Fit::After(self.time_to_drain(quota, now, excess)),
+        match self.level(quota, now).judge(cost) {
+            Fit::After(wait) => Fit::After(self.at.saturating_sub(now) + wait),
+            fit => fit,
         }
     }
 
     #[inline(always)]
     fn standing(&self, quota: &Quota, now: Micros) -> Standing {
-        let level = self.level_at(quota, now);
-        if level == 0 {
-            return Standing { remaining: quota.capacity(), reset_after: 0 };
-        }
-        let remaining = if quota.algorithm() == Algorithm::Leaky {
-            0
-        } else {
-            quota.capacity().saturating_sub(divide(level - 1, quota.period()) + 1)
-        };
-        Standing { remaining, reset_after: self.time_to_drain(quota, now, level) }
+        let Standing { remaining, reset_after } = self.level(quota, now).standing();
+        let standstill = if reset_after > 0 { self.at.saturating_sub(now) } else { 0 };
+        Standing { remaining, reset_after: standstill + reset_after }
     }
 
     /// An amount that may not fit has to be followed by `cap_debt`.
@@ -71,18 +65,7 @@ impl Bucket {
     /// What is in use at `now`, times the period.
     #[inline(always)]
     pub(crate) fn level_at(&self, quota: &Quota, now: Micros) -> u128 {
-        let elapsed = now.max(self.at) - self.at;
-        // The same sum twice. Nearly all buckets fit 64 bits, where it takes a third of the instructions.
-        match u64::try_from(self.used) {
-            Ok(used) => Self::drained(used, elapsed, quota).into(),
-            Err(_) => self.used.saturating_sub(times(elapsed, quota.count())),
-        }
-    }
-
-    /// What is left of a `level` once this much time has `elapsed`.
-    #[inline(always)]
-    pub(crate) fn drained(level: u64, elapsed: Micros, quota: &Quota) -> u64 {
-        level.saturating_sub(elapsed.saturating_mul(quota.count()))
+        self.used.saturating_sub(times(now.saturating_sub(self.at), quota.count()))
     }
 
     /// Forgets debt past the stated bounds.
@@ -106,23 +89,88 @@ impl Bucket {
         self.at = self.at.max(now);
     }
 
+    #[inline(always)]
+    fn level(&self, quota: &Quota, now: Micros) -> Level<u128> {
+        Level::new(quota, quota.algorithm() == Algorithm::Leaky, self.level_at(quota, now))
+    }
+}
+
+/// A bucket at one moment.
+pub(crate) struct Level<W> {
+    /// The cost in use, times the period.
+    pub(crate) used: W,
+    count: u64,
+    capacity: u64,
+    period: Micros,
+    is_leaky: bool,
+}
+
+impl<W: Width> Level<W> {
+    #[inline(always)]
+    pub(crate) fn new(quota: &Quota, is_leaky: bool, used: W) -> Self {
+        // A bucket has no calendar, so that word is its capacity.
+        Self { used, count: quota.count(), capacity: quota.word(), period: quota.period(), is_leaky }
+    }
+
+    #[inline(always)]
+    pub(crate) fn judge(&self, cost: u64) -> Fit {
+        let Some(room) = self.capacity.checked_sub(cost) else { return Fit::Never };
+        let room = self.scaled(if self.is_leaky { 0 } else { room });
+        if self.used <= room { Fit::Now } else { Fit::After(self.time_to_drain(self.used - room)) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn standing(&self) -> Standing {
+        if self.used == W::from(0) {
+            return Standing { remaining: self.capacity, reset_after: 0 };
+        }
+        let used =
+            if self.is_leaky { self.capacity } else { (self.used - W::from(1)).divide(self.period) + 1 };
+        Standing { remaining: self.capacity.saturating_sub(used), reset_after: self.time_to_drain(self.used) }
+    }
+
+    #[cfg(feature = "stores")]
+    #[inline(always)]
+    pub(crate) fn add(&mut self, cost: u64) {
+        self.used = self.used + self.scaled(cost);
+    }
+
+    #[inline(always)]
+    fn scaled(&self, cost: u64) -> W {
+        W::from(cost) * W::from(self.period)
+    }
+
     /// `amount` is above 0.
     #[inline(always)]
-    fn time_to_drain(&self, quota: &Quota, now: Micros, amount: u128) -> Micros {
-        self.at.saturating_sub(now) + divide(amount - 1, quota.count()) + 1
+    fn time_to_drain(&self, amount: W) -> Micros {
+        (amount - W::from(1)).divide(self.count) + 1
+    }
+}
+
+/// An integer that holds a bucket's capacity times its period. Nearly all fit 64 bits, which take far fewer instructions.
+pub(crate) trait Width:
+    Copy + Ord + From<u64> + TryInto<u64> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
+{
+    fn divide(self, divisor: u64) -> u64;
+}
+
+impl Width for u64 {
+    #[inline(always)]
+    fn divide(self, divisor: u64) -> u64 {
+        self / divisor.max(1)
+    }
+}
+
+impl Width for u128 {
+    /// Division in 128 bits is a library call, and ordinary limits never need it.
+    #[inline(always)]
+    fn divide(self, divisor: u64) -> u64 {
+        u64::try_from(self)
+            .map_or_else(|_| (self / u128::from(divisor.max(1))) as u64, |narrow| narrow.divide(divisor))
     }
 }
 
 #[inline(always)]
 fn times(left: u64, right: u64) -> u128 {
     u128::from(left) * u128::from(right)
-}
-
-/// Division in 128 bits is a library call, and ordinary limits never need it.
-#[inline(always)]
-pub(crate) fn divide(dividend: u128, divisor: u64) -> u64 {
-    match u64::try_from(dividend) {
-        Ok(dividend) => dividend / divisor.max(1),
-        Err(_) => (dividend / u128::from(divisor.max(1))) as u64,
-    }
 }

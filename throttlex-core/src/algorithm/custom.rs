@@ -75,11 +75,6 @@ impl Meter for Custom {
         let step = self.at - now;
         (self.at, self.expires, self.ahead) = (now, self.expires.saturating_sub(step), self.ahead + step);
     }
-
-    #[inline]
-    fn may_grow(&self, _: &Quota, _: Micros) -> bool {
-        !matches!(&self.state, State::Live(meter, bytes) if *bytes as usize == size_of_val(&**meter))
-    }
 }
 
 impl Custom {

@@ -22,18 +22,12 @@ impl Meter for Window {
 
     #[inline(always)]
     fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
-        if self.used_at(quota, now) + cost <= quota.count() {
-            Fit::Now
-        } else {
-            Fit::After(self.end(quota) - now)
-        }
+        self.at_time(quota, now).judge(cost)
     }
 
     #[inline(always)]
     fn standing(&self, quota: &Quota, now: Micros) -> Standing {
-        let used = self.used_at(quota, now);
-        let reset_after = if used == 0 { 0 } else { self.end(quota) - now };
-        Standing { remaining: quota.count().saturating_sub(used), reset_after }
+        self.at_time(quota, now).standing()
     }
 
     #[inline(always)]
@@ -64,5 +58,36 @@ impl Window {
     #[inline(always)]
     pub(crate) fn end(&self, quota: &Quota) -> Micros {
         quota.window_end(self.at)
+    }
+
+    #[inline(always)]
+    fn at_time(&self, quota: &Quota, now: Micros) -> WindowNow {
+        let left = self.end(quota).saturating_sub(now);
+        WindowNow { used: if left > 0 { self.used } else { 0 }, count: quota.count(), left }
+    }
+}
+
+/// A window at one moment.
+pub(crate) struct WindowNow {
+    pub(crate) used: u64,
+    pub(crate) count: u64,
+    /// The time until it ends.
+    pub(crate) left: Micros,
+}
+
+impl WindowNow {
+    #[inline(always)]
+    pub(crate) fn judge(&self, cost: u64) -> Fit {
+        match self.count.checked_sub(cost) {
+            None => Fit::Never,
+            Some(room) if self.used <= room => Fit::Now,
+            Some(_) => Fit::After(self.left),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn standing(&self) -> Standing {
+        let reset_after = if self.used == 0 { 0 } else { self.left };
+        Standing { remaining: self.count.saturating_sub(self.used), reset_after }
     }
 }

@@ -18,12 +18,16 @@ mod usage;
 
 pub(crate) use any_meter::AnyMeter;
 pub use bucket::Bucket;
-pub(crate) use bucket::divide;
+#[cfg(feature = "stores")]
+pub(crate) use bucket::Level;
+pub(crate) use bucket::Width;
 #[cfg(feature = "stores")]
 pub(crate) use concurrent::Counter;
 pub use concurrent::{Slot, Slots};
 pub use custom::Custom;
 pub use fixed::Window;
+#[cfg(feature = "stores")]
+pub(crate) use fixed::WindowNow;
 pub use sliding::Log;
 pub use usage::Usage;
 
@@ -66,13 +70,6 @@ pub trait Meter {
     /// Moves the state back to `now`, which is before its last change, and keeps what is used.
     #[doc(hidden)]
     fn rewind(&mut self, _now: Micros) {}
-
-    /// Whether a charge at `now` may allocate.
-    #[doc(hidden)]
-    #[inline(always)]
-    fn may_grow(&self, _quota: &Quota, _now: Micros) -> bool {
-        false
-    }
 
     /// As [`fit`](Self::fit), for any cost.
     #[doc(hidden)]

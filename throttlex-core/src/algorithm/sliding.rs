@@ -8,7 +8,7 @@ use crate::time::Micros;
 
 /// Up to this count, every admission has an entry of its own.
 const EXACT: u64 = 1_000;
-/// The bytes that a log of several entries starts with, and is never shrunk below.
+/// The bytes that a log allocates at first, and is never shrunk below.
 const LEAST_BYTES: usize = 56;
 
 /// What a sliding window has used: a log of admissions, oldest first.
@@ -23,7 +23,7 @@ pub struct Log {
     /// When the first entry expires, and when the last does. 0 if there are none.
     oldest: Micros,
     newest: Micros,
-    /// The last entry is kept apart, as it can still change. So a log of one entry allocates nothing.
+    /// The last entry is kept apart, as it can still change.
     newest_cost: u64,
     earlier: Entries,
 }
@@ -81,12 +81,6 @@ impl Meter for Log {
         let entries = self.entries().map(|(expires, cost)| (expires.saturating_sub(self.at - now), cost));
         *self = Self::with_entries(now, self.earlier.capacity(), entries);
     }
-
-    #[cfg(feature = "stores")]
-    #[inline(always)]
-    fn may_grow(&self, quota: &Quota, now: Micros) -> bool {
-        self.earlier.is_full() && now < self.newest && !self.shares_newest(quota, self.expiry(quota, now))
-    }
 }
 
 impl Log {
@@ -103,7 +97,7 @@ impl Log {
         (0..len).map(move |_| earlier.next().unwrap_or((self.newest, self.newest_cost)))
     }
 
-    /// Allocates `capacity` bytes for a second entry, and more if need be.
+    /// If the entries do not fit inline, it allocates `capacity` bytes, and more if need be.
     fn with_entries(at: Micros, capacity: usize, entries: impl IntoIterator<Item = (Micros, u64)>) -> Self {
         let mut log = Self { at, ..Self::default() };
         for (expires, cost) in entries.into_iter().filter(|(_, cost)| *cost > 0) {
@@ -172,22 +166,22 @@ impl Log {
 /// What a store with a byte budget needs.
 #[cfg(feature = "stores")]
 impl Log {
+    #[inline(always)]
     pub(crate) fn heap_bytes(&self) -> usize {
         self.earlier.capacity()
     }
 
-    /// A log that holds `total`, was last charged at `at`, and starts to expire at `oldest`. It has only its last
-    /// entry, so unless it has no other it can tell no more than when a cost of 1 fits.
+    /// Whether a charge may change its [`heap_bytes`](Self::heap_bytes).
     #[inline(always)]
-    pub(crate) fn spanning(quota: &Quota, at: Micros, oldest: Micros, total: u64) -> Self {
-        Self {
-            at,
-            total,
-            oldest,
-            newest: at + quota.period(),
-            newest_cost: total,
-            earlier: Entries::default(),
-        }
+    pub(crate) fn may_allocate(&self) -> bool {
+        self.earlier.must_spill(self.newest_cost) && self.earlier.lacks_space()
+    }
+
+    /// A log with one admission, of `cost`.
+    #[inline]
+    pub(crate) fn single(quota: &Quota, at: Micros, cost: u64) -> Self {
+        let expires = at + quota.period();
+        Self { at, total: cost, oldest: expires, newest: expires, newest_cost: cost, ..Self::default() }
     }
 
     /// How long after its last charge it holds exactly the count.
@@ -238,5 +232,5 @@ fn grown(quota: &Quota, size: usize) -> usize {
     let entries = quota.count().clamp(1, EXACT);
     let entry_bytes = ((quota.period() / entries) << 4 | 1).ilog2() as usize / 8 + 1;
     let expected = entries as usize * entry_bytes * 11 / 8 + 16;
-    LEAST_BYTES.max(expected.min(12 * size)).max(size + size / 2 + 16)
+    LEAST_BYTES.max(expected.min(5 * size)).max(size + size / 2 + 16)
 }

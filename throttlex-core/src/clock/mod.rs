@@ -14,6 +14,7 @@ use futures::future::BoxFuture;
 
 pub use manual::ManualClock;
 pub use per_process::PerProcess;
+use system::Machine;
 pub use system::SystemClock;
 
 use crate::time::Micros;
@@ -51,8 +52,20 @@ impl<C: Clock + ?Sized> Clock for Arc<C> {
 }
 
 /// Any clock, cheap to clone. The system clock, which is the default, is read with no virtual call.
-#[derive(Clone, Default)]
-pub struct AnyClock(Option<Arc<dyn Clock>>);
+#[derive(Clone)]
+pub struct AnyClock(Source);
+
+#[derive(Clone)]
+enum Source {
+    System(&'static Machine),
+    Other(Arc<dyn Clock>),
+}
+
+impl Default for AnyClock {
+    fn default() -> Self {
+        Self(Source::System(Machine::get()))
+    }
+}
 
 impl AnyClock {
     /// Wraps `clock`.
@@ -60,28 +73,28 @@ impl AnyClock {
         let any: &dyn std::any::Any = &clock;
         match any.downcast_ref::<Self>() {
             Some(wrapped) => wrapped.clone(),
-            None if any.is::<SystemClock>() => Self(None),
-            None => Self(Some(Arc::new(clock))),
+            None if any.is::<SystemClock>() => Self::default(),
+            None => Self(Source::Other(Arc::new(clock))),
         }
     }
 
     /// Whether it is the [`SystemClock`].
     #[inline(always)]
     pub fn is_system(&self) -> bool {
-        self.0.is_none()
+        matches!(self.0, Source::System(_))
     }
 
     /// Polls `task` once on this thread, and leaves the rest of it to [`spawn`](Clock::spawn).
     pub fn start(&self, mut task: BoxFuture<'static, ()>) {
         match &self.0 {
-            None => background::start(task),
-            Some(clock) if task.as_mut().now_or_never().is_none() => clock.spawn(task),
-            Some(_) => {}
+            Source::System(_) => background::start(task),
+            Source::Other(clock) if task.as_mut().now_or_never().is_none() => clock.spawn(task),
+            Source::Other(_) => {}
         }
     }
 
     fn get(&self) -> &dyn Clock {
-        self.0.as_deref().unwrap_or(&SystemClock)
+        if let Source::Other(clock) = &self.0 { &**clock } else { &SystemClock }
     }
 }
 
@@ -89,8 +102,8 @@ impl Clock for AnyClock {
     #[inline(always)]
     fn now(&self) -> Micros {
         match &self.0 {
-            None => SystemClock.now(),
-            Some(clock) => clock.now(),
+            Source::System(machine) => machine.now(),
+            Source::Other(clock) => clock.now(),
         }
     }
 

@@ -29,7 +29,7 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     #[inline(always)]
     fn now(&self) -> Micros {
-        STEERING.by_counter(MACHINE.counter()).unwrap_or_else(by_system)
+        Machine::get().now()
     }
 
     fn sleep_until(&self, deadline: Micros) -> BoxFuture<'static, ()> {
@@ -55,7 +55,8 @@ fn by_system() -> Micros {
     STEERING.by_system(&*MACHINE, || HISTORY.get())
 }
 
-struct Machine {
+/// The calibrated sources of the [`SystemClock`].
+pub(super) struct Machine {
     counter: quanta::Clock,
     /// Microseconds in 2^64 ticks of the counter.
     scale: u64,
@@ -63,6 +64,16 @@ struct Machine {
 }
 
 impl Machine {
+    #[inline(always)]
+    pub(super) fn get() -> &'static Self {
+        &MACHINE
+    }
+
+    #[inline(always)]
+    pub(super) fn now(&self) -> Micros {
+        STEERING.by_counter(self.counter()).unwrap_or_else(by_system)
+    }
+
     fn new() -> Self {
         let counter = quanta::Clock::new();
         let scale = (u128::from(counter.delta_as_nanos(0, 1 << 48)) << 16) / 1_000;

@@ -1,9 +1,9 @@
 //! Changes to a key's state in memory that are not decisions.
 
 use super::entry::{self, Address, Entry, Shard};
-use super::packed::{Held, Pack, sole_receipt};
+use super::packed::{Held, sole_receipt};
 use super::store::MemoryStore;
-use super::unpacked::{Body, Kind, Lifted, Unpacked};
+use super::unpacked::{Body, Kind, Unpacked};
 use crate::algorithm::Meter;
 use crate::amendment::{Action, Refund};
 use crate::limit::Algorithm;
@@ -32,7 +32,7 @@ impl MemoryStore {
             let shard = lock.get_or_insert_with(|| self.table().lock(self.table().shard_of(address.hash)));
             match address.find_exact(shard, charge.fingerprint()) {
                 Some((entry, _)) if !is_slots => entry.close_receipt(receipt.at),
-                Some((entry, _)) if !entry.is_boxed() => free_packed(entry, charge, receipt),
+                Some((entry, _)) if !entry.is_unpacked() => free_packed(entry, charge, receipt),
                 _ if is_slots => self.free_slots(shard, &address, charge, receipt),
                 _ => {}
             }
@@ -41,14 +41,14 @@ impl MemoryStore {
         frees
     }
 
-    /// For slots that are boxed, or whose count has changed since they were taken.
+    /// For slots that are unpacked, or whose count has changed since they were taken.
     #[inline(never)]
     fn free_slots(&self, shard: &mut Shard, address: &Address, slots: &Charge, receipt: &Receipt) {
         let Some((entry, shared)) = address.find(shard, &Kind::of(slots)).map(|index| shard.get(index))
         else {
             return;
         };
-        if !entry.is_boxed() {
+        if !entry.is_unpacked() {
             free_packed(entry, slots, receipt);
         } else if let Body::Tally(tally) = &mut shared.unpacked_mut(entry).body {
             tally.give_back(&refund(slots, receipt), self.now());
@@ -62,14 +62,14 @@ impl MemoryStore {
         let mut shard = table.lock(table.shard_of(address.hash));
         let now = self.now();
 
-        let mut entries: Few<Lifted> = Few::new();
+        let mut entries: Few<Unpacked> = Few::new();
         while let Some(index) = shard.find(row, address.hash, |_, _| true) {
             entries.push(entry::take(&mut shard, index));
         }
         // What is added to starts from its sketch, and what is cleared needs an entry that overrules its sketch.
         let mut touch = |kind: Kind, kept_until: u64| {
             let index = entries.iter().position(|entry| entry.kind().is(&kind)).unwrap_or_else(|| {
-                entries.push(Lifted::Inline(address.start(&shard, kind, now)));
+                entries.push(address.start(&shard, kind, now));
                 entries.len() - 1
             });
             entries[index].kept_until = entries[index].kept_until.max(kept_until);
@@ -102,7 +102,7 @@ impl MemoryStore {
         }
         let receipts = record.amend_with(&mut troughs, action, now);
 
-        let room = table.room(row, address.hash, now);
+        let room = self.room(&address, now);
         for mut entry in entries {
             match &mut entry.body {
                 Body::Tally(empty) => {
@@ -125,10 +125,10 @@ impl MemoryStore {
 #[inline(always)]
 fn free_packed(entry: &mut Entry, slots: &Charge, receipt: &Receipt) {
     let Some((at, word)) = entry.packed_by(Micros::MAX) else { return };
-    let mut held = Held::unpack(&slots.quota, at, word);
-    if u64::from(held.epoch) == receipt.epoch {
+    let mut held = Held::unpack(word);
+    if held.epoch == receipt.epoch {
         held.counter.give_back(&slots.quota, at, &refund(slots, receipt));
-        held.pack(&slots.quota).and_then(|word| entry.repack(at, word, Receipt::default()));
+        held.pack().and_then(|word| entry.repack(at, word));
     }
 }
 

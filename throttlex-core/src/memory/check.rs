@@ -1,266 +1,279 @@
-//! Judging and charging one limit of one key, and following its bans.
-//!
-//! Most checks change an entry where it lies. One that would change its size, its limit or its clock lifts the state
-//! out of the shard, and puts it back afterwards.
+//! Judging and charging one limit of one key, as far as its entry can take that as it lies.
 
-use super::chargeable::{Chargeable, Recorded};
-use super::entry::{self, Address, BANS, Entry, Shard, Shared};
-use super::packed::{Pack, sole_receipt, with_state_of};
+use super::entry::{Address, Entry, Shard, Shared};
+use super::packed::{Held, OPEN, sole_receipt};
 use super::store::MemoryStore;
-use super::unpacked::{Body, Kind, Lifted, Unpacked};
-use crate::algorithm::Fit;
+use super::unpacked::{Body, Unpacked};
+use crate::algorithm::calendar::window_end;
+use crate::algorithm::{Fit, Level, Meter, Standing, Usage, Width, WindowNow};
 use crate::limit::Algorithm;
-use crate::limit_check::LimitCheck;
-use crate::request::{Charge, Mode, Outcome};
-use crate::time::{MAX_CLOCK_SKEW, Micros};
-use crate::troughs::Before;
+use crate::limit_check::CompiledCharge;
+use crate::request::{Charge, Mode, Outcome, Receipt};
+use crate::tally::Tally;
+use crate::time::Micros;
 
-/// How far a limit has come in a pass that is not final.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Progress {
-    /// Nothing is left to do or to undo.
-    None,
-    /// Its cost fits, and is still to be taken.
-    Judged,
-    /// Its entry has this state to go back to, if it has taken a cost.
-    Undoable([u64; 2]),
+/// What is done with a limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    /// Says only whether the cost fits.
+    Judge,
+    /// Says that, and what is left.
+    Report,
+    TakeIfFits,
+    /// It has been judged to fit. Were it judged again, a key that has been evicted since might not.
+    Take,
 }
 
-/// What is done to the limits of a request, and what has been found on the way.
+/// Takes a limit through a step. It is chosen when the limit is compiled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Checker(fn(&mut Pass<'_>, &mut Shard, &CompiledCharge));
+
+/// Does so for one algorithm, on an entry as it lies. `None` if that is not enough, and the entry is unchanged.
+pub(super) type CheckEntry = fn(&mut Pass<'_>, &mut Entry, &mut Shared, &CompiledCharge) -> Option<()>;
+
+/// A request on its way through its limits.
 pub(super) struct Pass<'a> {
     pub(super) store: &'a MemoryStore,
     pub(super) mode: &'a Mode,
+    /// Whether the mode keeps what it has changed, and whether it gives receipts.
+    pub(super) stores: bool,
+    pub(super) holds: bool,
+    pub(super) own_cost: u64,
     /// Read before the lock, so that the clock takes its time while the key is fetched. That serves for state that
     /// nobody has changed since. For any other the clock is read again, as an old reading would look like a step back,
     /// or bring back a window that has ended.
     pub(super) now: Micros,
-    /// Whether no other limit can deny the request any more.
-    pub(super) is_final: bool,
-    /// Whether a limit has only been judged.
-    pub(super) is_unfinished: bool,
-    /// Whether it takes a cost that fits.
-    pub(super) charges: bool,
+    /// The key that it is at, what it does there, and what has come of that.
+    pub(super) address: Address,
+    pub(super) step: Step,
+    pub(super) outcome: Outcome,
     /// Whether an answer may count more than the key has used.
     pub(super) approximate: bool,
     pub(super) evicted: u64,
 }
 
+impl Checker {
+    pub(crate) fn new(Charge { quota, up_to, .. }: &Charge) -> Self {
+        let fits_word = quota.capacity().checked_mul(quota.period()).is_some_and(|full| full < OPEN);
+        macro_rules! by {
+            ($check_entry:expr) => {
+                Self(|pass, shard, charge| pass.check_with(shard, charge, $check_entry))
+            };
+        }
+        match quota.algorithm() {
+            // The slice of a lease needs a `Tally`, as a plug-in does.
+            _ if *up_to > 0 => by!(|_, _, _, _| None),
+            Algorithm::Custom => by!(|_, _, _, _| None),
+            Algorithm::Bucket if fits_word => by!(bucket::<u64, false>),
+            Algorithm::Bucket => by!(bucket::<u128, false>),
+            Algorithm::Leaky => by!(bucket::<u128, true>),
+            Algorithm::Fixed if quota.has_calendar() => by!(calendar_window),
+            Algorithm::Fixed => by!(window),
+            Algorithm::Sliding => by!(sliding),
+            Algorithm::Concurrent => by!(slots),
+        }
+    }
+}
+
 impl<'a> Pass<'a> {
     #[inline(always)]
-    pub(super) fn new(store: &'a MemoryStore, mode: &'a Mode, now: Micros) -> Self {
+    pub(super) fn new(
+        store: &'a MemoryStore,
+        mode: &'a Mode,
+        own_cost: u64,
+        address: Address,
+        now: Micros,
+    ) -> Self {
         Self {
+            now,
             store,
             mode,
-            now,
-            is_final: false,
-            is_unfinished: false,
-            charges: !matches!(mode, Mode::Denied),
+            stores: !matches!(mode, Mode::Peek),
+            holds: matches!(mode, Mode::Hold { .. }),
+            own_cost,
+            address,
+            step: Step::Judge,
+            outcome: Outcome::default(),
             approximate: false,
             evicted: 0,
         }
     }
 
-    /// Judges a limit, takes a cost that fits if this pass [`charges`](Self::charges), and says what is left. Until the
-    /// pass [`is_final`](Self::is_final), it does no more than can be undone, and notes in `limit` what is left to do.
     #[inline(always)]
-    pub(super) fn check(&mut self, shard: &mut Shard, address: &Address, limit: &mut LimitCheck) {
-        with_state_of!(limit.charge.quota, |S| check::<S>)(self, shard, address, limit);
+    pub(super) fn check(&mut self, shard: &mut Shard, charge: &CompiledCharge, step: Step) -> &mut Outcome {
+        self.step = step;
+        charge.checker().0(self, shard, charge);
+        &mut self.outcome
     }
 
-    /// As [`check`](Self::check), on what the entry itself holds. `None` if that is not enough, and it is unchanged.
     #[inline(always)]
-    pub(super) fn check_packed<S: Pack + Chargeable>(
-        &self,
-        entry: &mut Entry,
-        shared: &Shared,
-        charge: &Charge,
-        outcome: &mut Outcome,
-    ) -> Option<()> {
-        let (mut state, quota) = S::read(entry, shared, charge, self.now)?;
-        let charge = &Charge { quota, ..*charge };
-        outcome.fit = state.judge(charge, self.now);
-        self.conclude(&mut state, charge, outcome)?;
-        if outcome.taken > 0 && !matches!(self.mode, Mode::Peek) {
-            entry.repack(self.now, state.pack(&quota)?, outcome.receipt)?;
-        }
-        Some(())
-    }
-
-    /// How long a key stays banned, once a ban of the length `starts` has begun.
-    #[inline(always)]
-    pub(super) fn banned_for(&mut self, shard: &mut Shard, address: &Address, starts: Micros) -> Micros {
-        if starts == 0 && !shard.shared.has_bans() {
-            return 0;
-        }
-        self.follow_bans(shard, address, starts)
-    }
-
-    #[inline(never)]
-    fn follow_bans(&mut self, shard: &mut Shard, address: &Address, starts: Micros) -> Micros {
-        let has_evicted_bans = shard.shared.has_evicted_bans;
-        let found = address.find_exact(shard, BANS);
-        if found.is_none() && starts == 0 && !has_evicted_bans {
-            return 0;
-        }
-        let known = found.as_ref().and_then(|(entry, _)| entry.denies_during());
-        if let Some(ban) = known.filter(|ban| starts == 0 && ban.contains(&self.now)) {
-            return ban.end - self.now;
-        }
-        let (now, peeks) = (self.store.now(), matches!(self.mode, Mode::Peek));
-        let mut left = |unpacked: &mut Unpacked| {
-            self.approximate |= unpacked.is_approximate(now);
-            let Body::Bans(bans) = &mut unpacked.body else { return 0 };
-            bans.follow_clock(now);
-            if starts > 0 {
-                bans.earned.lengthen(now, starts);
-            }
-            bans.left(now)
-        };
-        if let Some((entry, shared)) = found {
-            let unpacked = shared.unpacked_mut(entry);
-            let banned_for = if peeks { left(&mut unpacked.clone()) } else { left(unpacked) };
-            entry.summarize(unpacked, now);
-            return banned_for;
-        }
-        let mut unpacked = address.start(shard, Kind::Bans, now);
-        let banned_for = left(&mut unpacked);
-        if starts > 0 {
-            address.put(
-                shard,
-                &self.store.table().room(&address.row, address.hash, now),
-                Lifted::Inline(unpacked),
-                false,
-            );
-            self.evicted += self.store.count_evictions(shard);
-        }
-        banned_for
-    }
-
-    /// Takes state in full through this pass. `None` if it cannot take the charge where it lies, and is unchanged.
-    #[inline(always)]
-    fn check_recorded(
-        &mut self,
-        state: &mut Recorded<'_>,
-        charge: &Charge,
-        outcome: &mut Outcome,
-        progress: &mut Progress,
-    ) -> Option<()> {
-        // Were it judged again, a key that has been evicted since might no longer fit.
-        if !matches!(progress, Progress::Judged) {
-            outcome.fit = state.judge(charge, self.now);
-        }
-        if self.is_final || !self.charges || outcome.fit != Fit::Now {
-            return self.conclude(state, charge, outcome);
-        }
-        (outcome.taken, *progress, self.is_unfinished) = (0, Progress::Judged, true);
-        Some(())
-    }
-
-    /// Completes an `outcome` that says whether the cost fits.
-    #[inline(always)]
-    fn conclude(&self, state: &mut impl Chargeable, charge: &Charge, outcome: &mut Outcome) -> Option<()> {
-        if outcome.fit == Fit::Now && self.charges && charge.cost | charge.up_to > 0 {
-            (outcome.taken, outcome.receipt) = state.take(charge, self.mode, self.now)?;
-            outcome.standing = state.standing(&charge.quota, self.now);
-        } else {
-            (outcome.taken, outcome.receipt) = Default::default();
-            outcome.standing = state.standing(&charge.quota, self.now);
-        }
-        Some(())
-    }
-}
-
-#[inline(never)]
-fn check<S: Pack + Chargeable>(
-    pass: &mut Pass<'_>,
-    shard: &mut Shard,
-    address: &Address,
-    limit: &mut LimitCheck,
-) {
-    if let Some((entry, shared)) = address.find_exact(shard, limit.charge.fingerprint()) {
-        let before = entry.state();
-        if pass.check_packed::<S>(entry, shared, &limit.charge, &mut limit.outcome).is_some() {
-            limit.progress = Progress::Undoable(before);
-            return;
-        }
-        if check_boxed::<S>(pass, (entry, shared), &limit.charge, &mut limit.outcome, &mut limit.progress)
-            .is_some()
+    fn check_with(&mut self, shard: &mut Shard, charge: &CompiledCharge, check_entry: CheckEntry) {
+        if let Some((entry, shared)) = self.address.find_exact(shard, charge.fingerprint())
+            && check_entry(self, entry, shared, charge).is_some()
         {
             return;
         }
+        self.check_in_full(shard, charge, check_entry);
     }
-    check_lifted(pass, shard, address, limit);
+
+    #[inline(always)]
+    pub(super) fn cost(&self, charge: &CompiledCharge) -> u64 {
+        charge.cost_with(self.own_cost)
+    }
+
+    /// Whether this step takes a `cost` that fits so.
+    #[inline(always)]
+    pub(super) fn takes(&self, cost: u64, fit: Fit) -> bool {
+        fit == Fit::Now && matches!(self.step, Step::TakeIfFits | Step::Take) && cost > 0
+    }
+
+    /// Answers a step that takes nothing.
+    #[inline(always)]
+    fn report(&mut self, fit: Fit, standing: impl FnOnce() -> Standing) -> Option<()> {
+        match self.step {
+            Step::Judge => self.outcome.fit = fit,
+            Step::Take if fit != Fit::Now => return None,
+            _ => self.outcome = Outcome { fit, standing: standing(), ..Outcome::default() },
+        }
+        Some(())
+    }
+
+    /// Answers a step that has taken `cost`, and stores the new `word` of a packed entry. A receipt gets the `epoch`.
+    #[inline(always)]
+    fn admit(
+        &mut self,
+        entry: &mut Entry,
+        (word, epoch): (u64, u64),
+        cost: u64,
+        standing: impl FnOnce() -> Standing,
+    ) -> Option<()> {
+        if self.holds {
+            // A packed entry has no room for a ticket.
+            matches!(*self.mode, Mode::COUNT).then_some(())?;
+            entry.repack(self.now, word | epoch & OPEN)?;
+            self.outcome.receipt = Receipt { epoch, at: self.now };
+        } else if self.stores {
+            entry.repack(self.now, word)?;
+        }
+        (self.outcome.fit, self.outcome.taken, self.outcome.standing) = (Fit::Now, cost, standing());
+        Some(())
+    }
+
+    /// Takes a window through this step. It cannot take a cost unless it `is_open`.
+    #[inline(always)]
+    fn count_in(&mut self, entry: &mut Entry, mut window: WindowNow, cost: u64, is_open: bool) -> Option<()> {
+        let fit = window.judge(cost);
+        if !self.takes(cost, fit) {
+            return self.report(fit, || window.standing());
+        }
+        is_open.then_some(())?;
+        window.used += cost;
+        self.admit(entry, (window.used, sole_receipt(self.now).epoch), cost, || window.standing())
+    }
 }
 
-/// `None` if the state has to be lifted, and is unchanged.
-#[inline(never)]
-pub(super) fn check_boxed<S: Pack>(
+#[inline(always)]
+fn bucket<W: Width, const IS_LEAKY: bool>(
     pass: &mut Pass<'_>,
-    (entry, shared): (&mut Entry, &mut Shared),
-    charge: &Charge,
-    outcome: &mut Outcome,
-    progress: &mut Progress,
+    entry: &mut Entry,
+    _: &mut Shared,
+    charge: &CompiledCharge,
 ) -> Option<()> {
-    entry.is_boxed().then_some(())?;
-    let epoch = if matches!(*pass.mode, Mode::COUNT) { shared.next_epoch() } else { 0 };
-    let unpacked = shared.unpacked_mut(entry);
-    pass.approximate |= unpacked.is_approximate(pass.now);
-    let Unpacked { body: Body::Tally(tally), troughs, .. } = unpacked else { return None };
-    let is_current = S::is_in(&tally.usage)
-        && tally.usage.at() <= pass.now + MAX_CLOCK_SKEW
-        && !(S::HAS_CALENDARS && tally.quota.has_calendar() && tally.quota.stored_end() <= Some(pass.now));
-    (is_current && !matches!(pass.mode, Mode::Peek)).then_some(())?;
-    pass.check_recorded(&mut Recorded { tally, troughs, epoch, may_grow: false }, charge, outcome, progress)?;
-    if outcome.taken > 0 {
-        entry.summarize(unpacked, pass.now);
+    let ((at, word), cost) = (entry.packed_by(pass.now)?, pass.cost(charge));
+    let used = word.saturating_sub((pass.now - at).saturating_mul(charge.quota.count()));
+    let mut level = Level::new(&charge.quota, IS_LEAKY, W::from(used));
+    let fit = level.judge(cost);
+    if !pass.takes(cost, fit) {
+        return pass.report(fit, || level.standing());
     }
+    level.add(cost);
+    let word = level.used.try_into().ok().filter(|word| *word < OPEN)?;
+    pass.admit(entry, (word, sole_receipt(pass.now).epoch), cost, || level.standing())
+}
+
+#[inline(always)]
+fn window(pass: &mut Pass<'_>, entry: &mut Entry, _: &mut Shared, charge: &CompiledCharge) -> Option<()> {
+    let ((at, word), quota, now) = (entry.packed_by(pass.now)?, &charge.quota, pass.now);
+    let (used, end) = match window_end(quota.period(), at) {
+        end if now < end => (word, end),
+        _ => (0, window_end(quota.period(), now)),
+    };
+    pass.count_in(entry, WindowNow { used, count: quota.count(), left: end - now }, pass.cost(charge), true)
+}
+
+/// Its label has the end of its window, so it needs another label after that.
+#[inline(always)]
+fn calendar_window(
+    pass: &mut Pass<'_>,
+    entry: &mut Entry,
+    shared: &mut Shared,
+    charge: &CompiledCharge,
+) -> Option<()> {
+    let (_, used) = entry.packed_by(pass.now)?;
+    let end = shared.label(entry).quota.stored_end().filter(|end| pass.now < *end)?;
+    pass.count_in(
+        entry,
+        WindowNow { used, count: charge.quota.count(), left: end - pass.now },
+        pass.cost(charge),
+        true,
+    )
+}
+
+#[inline(always)]
+fn sliding(
+    pass: &mut Pass<'_>,
+    entry: &mut Entry,
+    shared: &mut Shared,
+    charge: &CompiledCharge,
+) -> Option<()> {
+    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
+    let Some(full) = entry.denies_during() else {
+        // A log with one admission counts as a window that began then.
+        let (at, word) = entry.packed_by(now)?;
+        let (used, start) = if now < at + quota.period() { (word, at) } else { (0, now) };
+        let window = WindowNow { used, count: quota.count(), left: start + quota.period() - now };
+        return pass.count_in(entry, window, cost, start == now);
+    };
+    // A log that is full denies a cost of 1 until its oldest entry expires, whatever its other entries are.
+    if full.contains(&now) && cost == 1 {
+        return pass.report(Fit::After(full.end - now), || Standing {
+            remaining: 0,
+            reset_after: full.start + quota.period() - now,
+        });
+    }
+    log(pass, entry, shared, charge)
+}
+
+/// For a log that is exact, and needs no receipt and no allocation.
+#[inline(never)]
+fn log(pass: &mut Pass<'_>, entry: &mut Entry, shared: &mut Shared, charge: &CompiledCharge) -> Option<()> {
+    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
+    let Unpacked { body: Body::Tally(Tally { usage: Usage::Log(log), .. }), approximate_until, .. } =
+        shared.unpacked_mut(entry)
+    else {
+        return None;
+    };
+    (log.at <= now && *approximate_until <= now).then_some(())?;
+    let fit = log.judge(quota, now, cost);
+    if !pass.takes(cost, fit) {
+        return pass.report(fit, || log.standing(quota, now));
+    }
+    (pass.stores && !pass.holds && !log.may_allocate()).then_some(())?;
+    log.add(quota, now, cost);
+    entry.summarize(now, log.full_for(quota));
+    (pass.outcome.fit, pass.outcome.taken, pass.outcome.standing) = (fit, cost, log.standing(quota, now));
     Some(())
 }
 
-/// For state that is new, or that changes in size, limit or clock.
-#[cold]
-#[inline(never)]
-fn check_lifted(pass: &mut Pass<'_>, shard: &mut Shard, address: &Address, limit: &mut LimitCheck) {
-    let charge = &{ *limit.charge };
-    pass.now = pass.store.now();
-    let found = address.find(shard, &Kind::of(charge));
-    let (now, quota, stores) = (pass.now, charge.quota, !matches!(pass.mode, Mode::Peek));
-    let mut unpacked = match found {
-        Some(index) if stores => entry::take(shard, index),
-        Some(index) => Lifted::Inline(entry::copy(shard, index)),
-        None => Lifted::Inline(address.start(shard, Kind::of(charge), now)),
-    };
-    if quota.has_calendar() && now < unpacked.approximate_until && unpacked.has_expired(now) {
-        // It came from a sketch, which does not know the end of the window that was in progress.
-        unpacked = Lifted::Inline(address.start(shard, Kind::of(charge), now));
+#[inline(always)]
+fn slots(pass: &mut Pass<'_>, entry: &mut Entry, _: &mut Shared, charge: &CompiledCharge) -> Option<()> {
+    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
+    let mut held = Held::unpack(entry.packed_by(now)?.1);
+    let fit = held.counter.judge(quota, now, cost);
+    // Only a permit takes slots.
+    if !pass.takes(cost, fit) || !pass.holds {
+        return pass.report(fit, || held.counter.standing(quota, now));
     }
-    let room = pass.store.table().room(&address.row, address.hash, now);
-    pass.approximate |= unpacked.is_approximate(now);
-    let Unpacked { body: Body::Tally(tally), troughs, kept_until, .. } = &mut *unpacked else { return };
-    // No sketch can stand in for slots or for a plug-in's state, so a new key needs room for those.
-    let bytes = match quota.algorithm() {
-        _ if found.is_some() => None,
-        Algorithm::Concurrent => matches!(pass.mode, Mode::Hold { .. }).then_some(0),
-        Algorithm::Custom => stores.then_some(2 * size_of::<Unpacked>()),
-        _ => None,
-    };
-    let has_room = matches!(limit.progress, Progress::Judged);
-    if !has_room && bytes.is_some_and(|bytes| !shard.make_room(&room, bytes, true)) {
-        (limit.outcome, pass.approximate) = (Outcome { fit: Fit::Never, ..Outcome::default() }, true);
-    } else {
-        // A sketch would go on draining at the higher count.
-        let slows = quota.count() < tally.quota.count();
-        let before = Before::of(tally, now);
-        tally.present(&quota, now);
-        troughs.note(before, tally);
-        let is_rate = !matches!(quota.algorithm(), Algorithm::Concurrent | Algorithm::Custom);
-        let is_first = is_rate && *kept_until <= now && (tally.epoch == 0 || tally.is_spent(now));
-        let epoch = if is_first { sole_receipt(now).epoch } else { shard.shared.next_epoch() };
-        let mut state = Recorded { tally, troughs, epoch, may_grow: true };
-        pass.check_recorded(&mut state, charge, &mut limit.outcome, &mut limit.progress);
-        if stores && (found.is_some() || limit.outcome.taken > 0 || slows) {
-            address.put(shard, &room, unpacked, is_first && limit.outcome.taken > 0);
-        }
-    }
-    pass.evicted += pass.store.count_evictions(shard);
+    held.counter.add(quota, now, cost);
+    pass.admit(entry, (held.pack()?, held.epoch), cost, || held.counter.standing(quota, now))
 }

@@ -7,32 +7,36 @@ use slab::Slab;
 use super::labels::{Label, Labels, NUMBER_BITS};
 use super::packed::{self, OPEN, sole_receipt};
 use super::sketch::Sketches;
-use super::unpacked::{Body, Kind, Lifted, Unpacked};
+use super::unpacked::{self, Body, Kind, Unpacked};
 use crate::algorithm::Usage;
-use crate::limit_check::fingerprint;
-use crate::request::Receipt;
+use crate::limit_check::{CompiledCharge, fingerprint};
 use crate::table::{self, Room, RowId, RuleId, Table};
 use crate::tally::Tally;
-use crate::time::Micros;
+use crate::time::{Micros, SECOND};
 
 /// The fingerprint of a key's bans.
 pub(super) const BANS: u64 = 0;
 /// The top bit of a head.
-const BOXED: u64 = 1 << 63;
+const UNPACKED: u64 = 1 << 63;
 /// The first time that a head cannot hold, in the year 2112.
-const END_OF_TIME: Micros = BOXED >> NUMBER_BITS;
-/// How many bits the place of a box has. No shard has that many entries.
+const END_OF_TIME: Micros = UNPACKED >> NUMBER_BITS;
+/// How many bits a place in the slab has. No shard has that many entries.
 const PLACE_BITS: u32 = 26;
+/// What an unpacked entry is counted at: its place in the slab, and its part of the vacant ones.
+const PLACE_BYTES: usize = size_of::<Unpacked>() / 4 * 5;
+/// The top bit of a count of bans: a sketch may hold some too.
+const EVICTED_BANS: u32 = 1 << 31;
 
 pub(super) type Shard = table::Shard<Entry>;
 
-/// Most state is *packed*: it is exact, and is a time and one word. Any other lies in a box.
+/// Most state is *packed*: it is exact, and is a time and one word. Any other lies in its shard's slab.
+#[repr(align(32))]
 pub(super) struct Entry {
     /// The key of its row, with the fingerprint of its limit added, so that one comparison finds it.
     key: [u64; 2],
-    /// [`BOXED`] or not, the time of the last change, and if it is packed the number of its [`Label`].
+    /// [`UNPACKED`] or not, the time of the last change, and if it is packed the number of its [`Label`].
     head: u64,
-    /// If it is boxed, the place of the box, below what [`summarize`](Self::summarize) notes.
+    /// If it is unpacked, its place in the slab, below what [`summarize`](Self::summarize) notes.
     word: u64,
 }
 
@@ -41,24 +45,23 @@ pub(super) struct Entry {
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Shared {
-    /// How many entries hold bans.
+    /// How many entries hold bans, and [`EVICTED_BANS`] or not.
     bans: u32,
-    /// Whether a sketch may hold some.
-    pub(super) has_evicted_bans: bool,
     /// The epoch that was last given to receipts.
     epoch: u32,
-    boxes: Slab<Boxed>,
+    slab: Slab<Unpacked>,
     labels: Labels,
     pub(super) sketches: Sketches,
 }
 
-/// State in full, with the fingerprint of its limit.
-type Boxed = (u64, Box<Unpacked>);
-
 impl Shared {
     #[inline(always)]
     pub(super) fn has_bans(&self) -> bool {
-        self.bans > 0 || self.has_evicted_bans
+        self.bans != 0
+    }
+
+    pub(super) fn has_evicted_bans(&self) -> bool {
+        self.bans & EVICTED_BANS != 0
     }
 
     /// An epoch that no live receipt of this shard has, unless it has outlived 2^32 others.
@@ -74,66 +77,68 @@ impl Shared {
         self.labels.get(entry.number())
     }
 
-    /// The state of a boxed entry. Whoever changes a log or a ban [summarizes](Entry::summarize) it afterwards.
+    /// The state of an unpacked entry. Whoever changes a log or a ban [summarizes](Entry::summarize) it afterwards.
     #[inline(always)]
     pub(super) fn unpacked_mut(&mut self, entry: &Entry) -> &mut Unpacked {
-        &mut self.boxes[entry.place()].1
+        &mut self.slab[entry.place()]
     }
 
     #[inline(always)]
-    fn boxed(&self, entry: &Entry) -> Option<&Boxed> {
-        entry.is_boxed().then(|| &self.boxes[entry.place()])
+    fn unpacked(&self, entry: &Entry) -> Option<&Unpacked> {
+        entry.is_unpacked().then(|| &self.slab[entry.place()])
+    }
+
+    /// What a packed entry has in use.
+    #[inline]
+    fn used_at(&self, entry: &Entry, now: Micros) -> u64 {
+        packed::used_at(&self.label(entry).quota, entry.at(), entry.word, now)
     }
 
     fn fold(&mut self, evicted: &Unpacked, hash: u64, room: &Room) {
-        self.has_evicted_bans |= matches!(evicted.body, Body::Bans(_));
+        self.bans |= if matches!(evicted.body, Body::Bans(_)) { EVICTED_BANS } else { 0 };
         self.sketches.fold(evicted, hash, room);
     }
 }
 
 impl Entry {
     #[inline(always)]
-    pub(super) fn is_boxed(&self) -> bool {
-        self.head & BOXED != 0
+    pub(super) fn is_unpacked(&self) -> bool {
+        self.head & UNPACKED != 0
     }
 
     /// The time and the word, if it is packed, has no open receipt and was last changed by `now`.
     #[inline(always)]
     pub(super) fn packed_by(&self, now: Micros) -> Option<(Micros, u64)> {
-        (self.head & BOXED | self.word & OPEN == 0 && self.head >> NUMBER_BITS <= now)
+        (self.head & UNPACKED | self.word & OPEN == 0 && self.head >> NUMBER_BITS <= now)
             .then_some((self.head >> NUMBER_BITS, self.word))
     }
 
-    /// All but its key.
+    /// Gives a packed entry a new time and word, unless the time is too late.
     #[inline(always)]
-    pub(super) fn state(&self) -> [u64; 2] {
-        [self.head, self.word]
-    }
-
-    /// Takes a packed entry back to an earlier [`state`](Self::state).
-    #[inline]
-    pub(super) fn restore(&mut self, [head, word]: [u64; 2]) {
-        (self.head, self.word) = (head, word);
-    }
-
-    /// Gives a packed entry a new time and word, and notes a [`sole_receipt`], unless the time is too late.
-    #[inline(always)]
-    pub(super) fn repack(&mut self, at: Micros, word: u64, receipt: Receipt) -> Option<()> {
-        let state = [at << NUMBER_BITS | u64::from(self.number()), word | receipt.epoch & OPEN];
-        (at < END_OF_TIME).then(|| self.restore(state))
+    pub(super) fn repack(&mut self, at: Micros, word: u64) -> Option<()> {
+        (at < END_OF_TIME)
+            .then(|| (self.head, self.word) = (at << NUMBER_BITS | u64::from(self.number()), word))
     }
 
     /// Notes that nothing will be given back with the [`sole_receipt`] of that time.
     #[inline(always)]
     pub(super) fn close_receipt(&mut self, at: Micros) {
-        if !self.is_boxed() && self.at() == at {
+        if !self.is_unpacked() && self.at() == at {
             self.word &= !OPEN;
         }
     }
 
-    /// Notes in a boxed entry how long its log stays full or its key banned, so that denials need not read the box.
+    /// Notes in an unpacked entry for how long after `at` its log stays full or its key banned, if that is exactly
+    /// known, so that denials need not read the slab.
     #[inline(always)]
-    pub(super) fn summarize(&mut self, unpacked: &Unpacked, now: Micros) {
+    pub(super) fn summarize(&mut self, at: Micros, denies_for: Option<Micros>) {
+        let denies_for = denies_for.filter(|time| at < END_OF_TIME && *time <= u64::MAX >> PLACE_BITS);
+        self.head = UNPACKED | at << NUMBER_BITS;
+        self.word = denies_for.unwrap_or(0) << PLACE_BITS | self.place() as u64;
+    }
+
+    /// [`summarize`](Self::summarize), for any state.
+    pub(super) fn summarize_all(&mut self, unpacked: &Unpacked, now: Micros) {
         let (at, denies_for) = match &unpacked.body {
             Body::Tally(Tally { quota, usage: Usage::Log(log), .. }) => (log.at, log.full_for(quota)),
             Body::Bans(bans) => {
@@ -142,21 +147,18 @@ impl Entry {
             }
             Body::Tally(_) => return,
         };
-        let is_exact = unpacked.approximate_until <= now && at < END_OF_TIME;
-        let denies_for = denies_for.filter(|time| is_exact && *time <= u64::MAX >> PLACE_BITS);
-        self.head = BOXED | at << NUMBER_BITS;
-        self.word = denies_for.unwrap_or(0) << PLACE_BITS | self.place() as u64;
+        self.summarize(at, denies_for.filter(|_| unpacked.approximate_until <= now));
     }
 
-    /// When a boxed entry is known to deny: from its last change, until its log has room or its ban ends.
+    /// When an unpacked entry is known to deny: from its last change, until its log has room or its ban ends.
     #[inline(always)]
     pub(super) fn denies_during(&self) -> Option<Range<Micros>> {
-        self.is_boxed().then(|| self.at()..self.at() + (self.word >> PLACE_BITS))
+        self.is_unpacked().then(|| self.at()..self.at() + (self.word >> PLACE_BITS))
     }
 
     #[inline(always)]
     fn at(&self) -> Micros {
-        (self.head & !BOXED) >> NUMBER_BITS
+        (self.head & !UNPACKED) >> NUMBER_BITS
     }
 
     #[inline(always)]
@@ -169,13 +171,9 @@ impl Entry {
         self.word as usize & ((1 << PLACE_BITS) - 1)
     }
 
-    /// Calls `read` with all that it holds.
-    #[inline(always)]
-    fn view<R>(&self, shared: &Shared, read: impl Fn(&Unpacked) -> R) -> R {
-        match shared.boxed(self) {
-            Some((_, unpacked)) => read(unpacked),
-            None => read(&self.unpack(shared)),
-        }
+    #[inline]
+    fn kind(&self, shared: &Shared) -> Kind {
+        shared.unpacked(self).map_or_else(|| shared.label(self).kind(), Unpacked::kind)
     }
 
     /// What a packed entry holds.
@@ -188,15 +186,15 @@ impl Entry {
 
     /// All that it holds, once it has left its shard.
     #[inline]
-    fn lift(self, shared: &mut Shared) -> Lifted {
-        if self.is_boxed() {
-            let (_, unpacked) = shared.boxes.remove(self.place());
+    fn lift(self, shared: &mut Shared) -> Unpacked {
+        if self.is_unpacked() {
+            let unpacked = shared.slab.remove(self.place());
             shared.bans -= u32::from(matches!(unpacked.body, Body::Bans(_)));
-            return Lifted::Boxed(unpacked);
+            return unpacked;
         }
         let unpacked = self.unpack(shared);
         shared.labels.release(self.number());
-        Lifted::Inline(unpacked)
+        unpacked
     }
 }
 
@@ -205,49 +203,51 @@ impl table::Entry for Entry {
 
     const RESERVE: usize = 3;
 
-    #[inline(always)]
+    #[inline]
     fn key(&self, shared: &Shared) -> [u64; 2] {
-        let fingerprint = shared.boxed(self).map_or_else(|| shared.label(self).fingerprint, |boxed| boxed.0);
+        let fingerprint =
+            shared.unpacked(self).map_or_else(|| shared.label(self).fingerprint, fingerprint_of);
         [self.key[0], self.key[1].wrapping_sub(fingerprint)]
     }
 
     #[inline]
     fn rule(&self, shared: &Shared) -> RuleId {
-        shared.boxed(self).map_or_else(|| shared.label(self).rule, |(_, unpacked)| unpacked.rule)
+        shared.unpacked(self).map_or_else(|| shared.label(self).rule, |unpacked| unpacked.rule)
     }
 
     #[inline]
     fn heap_bytes(&self, shared: &Shared) -> usize {
-        shared.boxed(self).map_or(0, |(_, unpacked)| boxed_bytes(unpacked))
+        shared.unpacked(self).map_or(0, |unpacked| PLACE_BYTES + unpacked.heap_bytes())
     }
 
+    /// It has expired and lain unchanged for a second. A key that is well within its limit has nothing in use most
+    /// of the time, and forgetting it between its requests would only make work.
     #[inline]
     fn is_idle(&self, shared: &Shared, now: Micros) -> bool {
-        self.view(
-            shared,
-            #[inline(always)]
-            |unpacked| unpacked.is_idle(now),
-        )
+        match shared.unpacked(self) {
+            None => now >= self.at() + SECOND && shared.used_at(self, now) == 0,
+            Some(Unpacked { body: Body::Tally(tally), .. }) if now < tally.usage.at() + SECOND => false,
+            Some(unpacked) => unpacked.has_expired(now),
+        }
     }
 
     #[inline]
     fn eviction_priority(&self, shared: &Shared, now: Micros) -> Option<u64> {
-        self.view(
-            shared,
-            #[inline(always)]
-            |unpacked| unpacked.eviction_priority(now),
-        )
+        match shared.unpacked(self) {
+            None => unpacked::eviction_priority(&shared.label(self).quota, shared.used_at(self, now)),
+            Some(unpacked) => unpacked.eviction_priority(now),
+        }
     }
 
     #[inline]
     fn can_shrink(&self, shared: &Shared) -> bool {
-        shared.boxed(self).is_some_and(|(_, unpacked)| unpacked.can_shrink())
+        shared.unpacked(self).is_some_and(Unpacked::can_shrink)
     }
 
     fn shrink(&mut self, shared: &mut Shared, now: Micros) {
         let unpacked = shared.unpacked_mut(self);
         unpacked.shrink();
-        self.summarize(unpacked, now);
+        self.summarize_all(unpacked, now);
     }
 
     fn remove(self, shared: &mut Shared, evicted_for: Option<(&Room, u64)>) {
@@ -257,19 +257,33 @@ impl table::Entry for Entry {
         }
     }
 
-    /// Each box has paid for two places.
     #[inline]
-    fn shared_bytes(Shared { labels, boxes, .. }: &Shared) -> usize {
-        labels.heap_bytes() + boxes.capacity().saturating_sub(2 * boxes.len()) * size_of::<Boxed>()
+    fn shared_bytes(Shared { labels, slab, .. }: &Shared) -> usize {
+        labels.heap_bytes()
+            + (slab.capacity() * size_of::<Unpacked>()).saturating_sub(slab.len() * PLACE_BYTES)
+    }
+
+    /// Moves the slab to a smaller one, once it has more vacant places than its entries are counted for.
+    #[inline]
+    fn compact<'e>(Shared { slab, .. }: &mut Shared, entries: impl Iterator<Item = &'e mut Self>) {
+        if slab.capacity() > slab.len() + slab.len() / 4 + 4 {
+            let mut old = std::mem::replace(slab, Slab::with_capacity(slab.len() + slab.len() / 8));
+            for entry in entries.filter(|entry| entry.is_unpacked()) {
+                let place = slab.insert(old.remove(entry.place()));
+                entry.word = entry.word >> PLACE_BITS << PLACE_BITS | place as u64;
+            }
+        }
     }
 
     fn sweep_shared(shared: &mut Shared, now: Micros) {
-        if shared.boxes.len() < shared.boxes.capacity() / 4 {
-            shared.boxes.shrink_to_fit();
+        if shared.slab.is_empty() {
+            shared.slab = Slab::new();
         }
         shared.labels.sweep();
         shared.sketches.sweep(now);
-        shared.has_evicted_bans &= !shared.sketches.is_empty();
+        if shared.sketches.is_empty() {
+            shared.bans &= !EVICTED_BANS;
+        }
     }
 }
 
@@ -301,16 +315,10 @@ impl Address {
         )
     }
 
-    /// Whether the row has an entry for its bans, or a sketch may have them.
-    #[inline(always)]
-    pub(super) fn may_be_banned(self, shard: &mut Shard) -> bool {
-        shard.shared.has_bans() && (shard.shared.has_evicted_bans || self.find_exact(shard, BANS).is_some())
-    }
-
     /// The index of the row's entry of this kind, whatever its count.
     #[inline]
     pub(super) fn find(&self, shard: &Shard, kind: &Kind) -> Option<usize> {
-        shard.find(&self.row, self.hash, |entry, shared| entry.view(shared, |it| kind.is(&it.kind())))
+        shard.find(&self.row, self.hash, |entry, shared| kind.is(&entry.kind(shared)))
     }
 
     /// What a row with no entry of this kind starts from.
@@ -320,9 +328,37 @@ impl Address {
         estimate.unwrap_or_else(|| Unpacked::empty(self.row.rule, kind))
     }
 
+    /// A packed entry with this time and word that is in no shard yet, unless the time is too late.
+    #[inline(always)]
+    pub(super) fn unused(&self, charge: &CompiledCharge, at: Micros, word: u64) -> Option<Entry> {
+        let mut entry = Entry { key: self.key(charge.fingerprint()), head: 0, word: 0 };
+        entry.repack(at, word).map(|()| entry)
+    }
+
+    /// Stores such an entry, if there is room for it.
+    #[inline]
+    pub(super) fn insert_packed(
+        &self,
+        shard: &mut Shard,
+        room: &Room,
+        mut entry: Entry,
+        charge: &CompiledCharge,
+    ) -> Option<()> {
+        shard.make_room(room, 0, true).then_some(())?;
+        let (quota, cost_name, fingerprint) = (charge.quota, charge.cost_name, charge.fingerprint());
+        entry.head |= u64::from(shard.shared.labels.acquire(Label {
+            quota,
+            cost_name,
+            rule: room.rule,
+            fingerprint,
+        })?);
+        shard.insert(room, entry);
+        Some(())
+    }
+
     /// Stores state that the row has no entry for. If there is no room it is made smaller, or else goes into a
     /// sketch. Slots and a plug-in's state are kept whatever the budget, so ask for their room first.
-    pub(super) fn put(&self, shard: &mut Shard, room: &Room, mut unpacked: Lifted, has_one_receipt: bool) {
+    pub(super) fn put(&self, shard: &mut Shard, room: &Room, mut unpacked: Unpacked, has_one_receipt: bool) {
         if unpacked.has_expired(room.now) {
             return;
         }
@@ -332,7 +368,7 @@ impl Address {
         // A log takes no room from other keys of its rule while it can do with less.
         while !shard.make_room(
             room,
-            packed.map_or_else(|| boxed_bytes(&unpacked), |_| 0),
+            packed.map_or_else(|| PLACE_BYTES + unpacked.heap_bytes(), |_| 0),
             !unpacked.can_shrink(),
         ) {
             if unpacked.can_shrink() {
@@ -344,24 +380,21 @@ impl Address {
                 break;
             }
         }
-        let (shared, mut entry) = (&mut shard.shared, Entry { key: self.key(BANS), head: BOXED, word: 0 });
-        let mut print = BANS;
-        if let Body::Tally(Tally { quota, cost_name, .. }) = unpacked.body {
-            print = fingerprint(&quota, cost_name);
-            entry.key = self.key(print);
-            let label = Label { quota, cost_name, rule: unpacked.rule, fingerprint: print };
-            if let Some((at, word)) = packed
-                && let Some(number) = shared.labels.acquire(label)
-            {
-                (entry.head, entry.word) = (at << NUMBER_BITS | u64::from(number), word);
-            }
+        let (shared, fingerprint) = (&mut shard.shared, fingerprint_of(&unpacked));
+        let mut entry = Entry { key: self.key(fingerprint), head: UNPACKED, word: 0 };
+        if let (Kind::Limit(quota, cost_name), Some((at, word))) = (unpacked.kind(), packed)
+            && let Some(number) =
+                shared.labels.acquire(Label { quota, cost_name, rule: unpacked.rule, fingerprint })
+        {
+            (entry.head, entry.word) = (at << NUMBER_BITS | u64::from(number), word);
         } else {
-            shared.bans += 1;
-        }
-        if entry.is_boxed() {
-            entry.word = shared.boxes.vacant_key() as u64;
-            entry.summarize(&unpacked, room.now);
-            shared.boxes.insert((print, unpacked.into_box()));
+            if shared.slab.len() == shared.slab.capacity() {
+                shared.slab.reserve_exact(shared.slab.len() / 8 + 2);
+            }
+            entry.word = shared.slab.vacant_key() as u64;
+            entry.summarize_all(&unpacked, room.now);
+            shared.bans += u32::from(matches!(unpacked.body, Body::Bans(_)));
+            shared.slab.insert(unpacked);
         }
         shard.insert(room, entry);
     }
@@ -373,14 +406,14 @@ impl Address {
 }
 
 /// Takes an entry out of its shard.
-pub(super) fn take(shard: &mut Shard, index: usize) -> Lifted {
+pub(super) fn take(shard: &mut Shard, index: usize) -> Unpacked {
     shard.take(index).lift(&mut shard.shared)
 }
 
 /// A copy of what an entry holds.
 pub(super) fn copy(shard: &mut Shard, index: usize) -> Unpacked {
     let (entry, shared) = shard.get(index);
-    entry.view(shared, Unpacked::clone)
+    shared.unpacked(entry).map_or_else(|| entry.unpack(shared), Unpacked::clone)
 }
 
 /// The time and word of state that needs no more.
@@ -393,7 +426,19 @@ fn pack(unpacked: &Unpacked, now: Micros, has_one_receipt: bool) -> Option<(Micr
     packed::pack(quota, usage, epoch).filter(|_| fits).map(|word| (usage.at(), word | open))
 }
 
-#[inline]
-fn boxed_bytes(unpacked: &Unpacked) -> usize {
-    unpacked.heap_bytes() + 2 * size_of::<Boxed>()
+fn fingerprint_of(unpacked: &Unpacked) -> u64 {
+    match unpacked.kind() {
+        Kind::Limit(quota, cost_name) => fingerprint(&quota, cost_name),
+        Kind::Bans => BANS,
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_half_a_cache_line_and_its_place_in_the_slab_three() {
+        assert_eq!((size_of::<Entry>(), size_of::<Unpacked>()), (32, 192));
+    }
 }

@@ -3,6 +3,7 @@
 use ahash::RandomState;
 use hashbrown::HashTable;
 
+use super::unpacked::Kind;
 use crate::name::Name;
 use crate::quota::Quota;
 use crate::table::RuleId;
@@ -31,6 +32,11 @@ pub(super) struct Labels {
 }
 
 impl Label {
+    #[inline]
+    pub(super) fn kind(&self) -> Kind {
+        Kind::Limit(self.quota, self.cost_name)
+    }
+
     /// The fingerprint leaves out the end of a window.
     fn hash(&self) -> u64 {
         HASHER.hash_one((self.fingerprint, self.rule, self.quota.stored_end().unwrap_or(0)))

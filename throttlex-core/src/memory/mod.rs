@@ -4,8 +4,9 @@
 //! it evicts at its budget goes into a sketch, from which a key with no entry starts.
 
 mod amend;
-mod chargeable;
+mod bans;
 mod check;
+mod check_in_full;
 mod decide;
 mod entry;
 mod labels;
@@ -14,6 +15,6 @@ mod sketch;
 mod store;
 mod unpacked;
 
-pub(crate) use check::Progress;
-pub use decide::{RuleCheck, SingleAnswer, SingleRequest};
+pub(crate) use check::Checker;
+pub use decide::{Answers, RuleCheck};
 pub use store::{MemoryStats, MemoryStore};

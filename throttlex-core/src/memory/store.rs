@@ -8,14 +8,14 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 
 use super::decide::RuleCheck;
-use super::entry::{Entry, Shard};
+use super::entry::{Address, Entry, Shard};
 use crate::algorithm::Fit;
 use crate::amendment::Amendment;
 use crate::clock::{AnyClock, Clock, SystemClock};
-use crate::limit_check::LimitCheck;
-use crate::request::{Charges, Few, Part, Receipt, Ruling, Scope, Verdict};
+use crate::limit_check::CompiledCharge;
+use crate::request::{Charges, Few, Outcome, Part, Receipt, Ruling, Scope, Verdict};
 use crate::store::{Page, Store, StoreError};
-use crate::table::{Budget, Entry as _, RowId, RuleId, Share, Table};
+use crate::table::{Budget, Entry as _, Room, RowId, RuleId, Share, Table};
 use crate::time::Micros;
 
 /// The in-process store, and the default. Clones share their state.
@@ -100,9 +100,22 @@ impl MemoryStore {
     #[inline(always)]
     pub(super) fn now(&self) -> Micros {
         match self.0.clock.get() {
-            Some(clock) if !clock.is_system() => clock.now(),
-            _ => SystemClock.now(),
+            Some(clock) => clock.now(),
+            None => system_time(),
         }
+    }
+
+    /// The time, once a step of the sweep has been taken if that is due. The caller holds no lock.
+    #[inline(always)]
+    pub(super) fn now_after_sweep(&self) -> Micros {
+        let now = self.now();
+        self.table().sweep(now);
+        now
+    }
+
+    #[inline]
+    pub(super) fn room(&self, address: &Address, now: Micros) -> Room {
+        self.table().room(&address.row, address.hash, now)
     }
 
     /// How many keys `shard` has evicted since this was last asked.
@@ -122,23 +135,24 @@ impl MemoryStore {
     }
 
     fn verdict(&self, charges: &Charges) -> Result<Verdict, StoreError> {
-        let check = |part: &Part| part.charges.iter().copied().map(LimitCheck::new).collect();
-        let mut limits: Few<Few<LimitCheck>> = charges.parts.iter().map(check).collect();
-        let mut rules: Few<RuleCheck<'_>> = (charges.parts.iter().zip(&mut limits))
-            .map(|(part, limits)| {
-                RuleCheck::new(RowId::new(&part.scope, &part.key), limits, part.ban.unwrap_or(0))
-            })
+        let compile =
+            |part: &Part| part.charges.iter().map(|charge| CompiledCharge::new(*charge, false)).collect();
+        let compiled: Few<Few<CompiledCharge>> = charges.parts.iter().map(compile).collect();
+        let mut rules: Few<RuleCheck<'_>> = (charges.parts.iter().zip(&compiled))
+            .map(|(part, own)| RuleCheck::new(RowId::new(&part.scope, &part.key), own, part.ban.unwrap_or(0)))
             .collect();
-        self.decide_rules(&charges.mode, &mut rules);
-        let lacks_room = |LimitCheck { charge, outcome, .. }: &LimitCheck| {
+        let mut outcomes: Few<Outcome> = Few::new();
+        self.decide_rules(&charges.mode, 0, &mut rules, &mut outcomes);
+        let lacks_room = |(charge, outcome): (&CompiledCharge, &Outcome)| {
             outcome.fit == Fit::Never && charge.cost <= charge.quota.capacity()
         };
-        if rules.iter().any(|rule| rule.limits.iter().any(lacks_room)) {
+        if compiled.iter().flatten().zip(&outcomes).any(lacks_room) {
             return Err(StoreError::NoRoom);
         }
-        let ruling = |RuleCheck { banned_for, limits, .. }: &RuleCheck<'_>| Ruling {
-            banned_for: *banned_for,
-            outcomes: limits.iter().map(|limit| limit.outcome).collect(),
+        let mut outcomes = outcomes.into_iter();
+        let ruling = |&RuleCheck { banned_for, charges, .. }: &RuleCheck<'_>| Ruling {
+            banned_for,
+            outcomes: outcomes.by_ref().take(charges.len()).collect(),
         };
         Ok(rules.iter().map(ruling).collect())
     }
@@ -198,4 +212,10 @@ impl fmt::Debug for MemoryStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("MemoryStore").field(&self.stats()).finish()
     }
+}
+
+/// For a store that no limiter has given a clock.
+#[cold]
+fn system_time() -> Micros {
+    SystemClock.now()
 }

@@ -1,7 +1,5 @@
 //! What an entry holds, in full.
 
-use std::ops::{Deref, DerefMut};
-
 use crate::algorithm::Usage;
 use crate::ban::Bans;
 use crate::limit::Algorithm;
@@ -10,22 +8,19 @@ use crate::quota::Quota;
 use crate::request::Charge;
 use crate::table::RuleId;
 use crate::tally::Tally;
-use crate::time::{Micros, SECOND};
+use crate::time::Micros;
 use crate::troughs::Troughs;
 
-/// What an allocator adds to each block, so that the budget holds in real memory.
-const BLOCK: usize = 16;
-
-/// A key's usage of one limit, or its bans.
+/// A key's usage of one limit, or its bans. All that a check of a log reads is in its first two cache lines.
 #[derive(Clone)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Unpacked {
-    pub(super) rule: RuleId,
     /// Until then it may count more than the key has used.
     pub(super) approximate_until: Micros,
-    pub(super) body: Body,
     /// Until then it is kept even if it is empty, as a sketch still has what the key had before a reset.
     pub(super) kept_until: Micros,
+    pub(super) body: Body,
+    pub(super) rule: RuleId,
     pub(super) troughs: Troughs,
 }
 
@@ -33,12 +28,6 @@ pub(super) struct Unpacked {
 pub(super) enum Body {
     Tally(Tally),
     Bans(Bans),
-}
-
-/// State that is out of its shard. If it had a box it keeps that, to go back in.
-pub(super) enum Lifted {
-    Inline(Unpacked),
-    Boxed(Box<Unpacked>),
 }
 
 /// Which of a key's entries is meant.
@@ -105,30 +94,16 @@ impl Unpacked {
         self.kept_until <= now && self.is_empty(now)
     }
 
-    /// Whether it has expired and lain unchanged for a second. A key that is well within its limit has nothing in
-    /// use most of the time, and forgetting it between its requests would only make work.
-    pub(super) fn is_idle(&self, now: Micros) -> bool {
-        !matches!(&self.body, Body::Tally(tally) if now < tally.usage.at() + SECOND) && self.has_expired(now)
-    }
-
-    /// The part of its limit that is used, so that a sketch gets the least. Bans go last. Slots and a plug-in's
-    /// state, which no sketch could stand in for, never go.
+    /// As in [`Entry`](crate::table::Entry::eviction_priority). Bans go last.
     pub(super) fn eviction_priority(&self, now: Micros) -> Option<u64> {
         let Body::Tally(Tally { quota, usage, .. }) = &self.body else { return Some(u64::MAX) };
-        let used = usage.used_at(quota, now);
-        let part = (used as f64 / quota.capacity().max(1) as f64 * 65_536.0) as u64;
-        (used == 0 || !matches!(quota.algorithm(), Algorithm::Concurrent | Algorithm::Custom))
-            .then_some(part.min(u64::MAX - 1))
+        eviction_priority(quota, usage.used_at(quota, now))
     }
 
-    /// What it takes in a box.
+    /// What it has allocated.
     pub(super) fn heap_bytes(&self) -> usize {
-        let inner = if let Body::Tally(tally) = &self.body {
-            tally.usage.heap_bytes() + self.troughs.heap_bytes()
-        } else {
-            0
-        };
-        size_of::<Self>() + BLOCK + if inner == 0 { 0 } else { inner + BLOCK }
+        let Body::Tally(tally) = &self.body else { return 0 };
+        heap_block(tally.usage.heap_bytes() + self.troughs.heap_bytes())
     }
 
     pub(super) fn can_shrink(&self) -> bool {
@@ -150,31 +125,17 @@ impl Unpacked {
     }
 }
 
-impl Lifted {
-    pub(super) fn into_box(self) -> Box<Unpacked> {
-        match self {
-            Self::Inline(unpacked) => Box::new(unpacked),
-            Self::Boxed(unpacked) => unpacked,
-        }
-    }
+/// The part of its limit that is `used`, so that a sketch gets the least. Slots and a plug-in's state, which no sketch
+/// could stand in for, never go.
+#[inline]
+pub(super) fn eviction_priority(quota: &Quota, used: u64) -> Option<u64> {
+    let part = (used as f64 / quota.capacity().max(1) as f64 * 65_536.0) as u64;
+    (used == 0 || !matches!(quota.algorithm(), Algorithm::Concurrent | Algorithm::Custom))
+        .then_some(part.min(u64::MAX - 1))
 }
 
-impl Deref for Lifted {
-    type Target = Unpacked;
-
-    fn deref(&self) -> &Unpacked {
-        match self {
-            Self::Inline(unpacked) => unpacked,
-            Self::Boxed(unpacked) => unpacked,
-        }
-    }
-}
-
-impl DerefMut for Lifted {
-    fn deref_mut(&mut self) -> &mut Unpacked {
-        match self {
-            Self::Inline(unpacked) => unpacked,
-            Self::Boxed(unpacked) => unpacked,
-        }
-    }
+/// What an allocation of `bytes` takes, with what an allocator adds, so that the budget holds in real memory.
+#[inline(always)]
+fn heap_block(bytes: usize) -> usize {
+    if bytes == 0 { 0 } else { bytes + 16 }
 }

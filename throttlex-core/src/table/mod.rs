@@ -76,6 +76,13 @@ pub trait Entry: Sized {
         0
     }
 
+    /// Lets `shared` free the places of entries that have gone, if there are many.
+    fn compact<'e>(_shared: &mut Self::Shared, _entries: impl Iterator<Item = &'e mut Self>)
+    where
+        Self: 'e,
+    {
+    }
+
     /// Lets `shared` forget what has expired.
     fn sweep_shared(_shared: &mut Self::Shared, _now: Micros) {}
 }

@@ -88,14 +88,7 @@ impl<E: Entry> Shard<E> {
     /// The entry with this hash that is `wanted`, for a change that leaves its size as it is.
     #[inline(always)]
     pub fn find_mut(&mut self, hash: u64, wanted: impl Fn(&E) -> bool) -> Option<(&mut E, &mut E::Shared)> {
-        // Most entries lie in the bucket that their hash names. A search would wait for the table's tags before it
-        // read an entry, which in a large table is one cache miss after another.
-        let home = hash as usize & (self.buckets() - 1);
-        let entry = match self.entries.get_bucket(home).is_some_and(&wanted) {
-            true => self.entries.get_bucket_mut(home),
-            false => self.entries.find_mut(hash, wanted),
-        };
-        Some((entry?, &mut self.shared))
+        Some((self.entries.find_mut(hash, wanted)?, &mut self.shared))
     }
 
     /// An entry, for a change that leaves its size as it is.
@@ -136,10 +129,10 @@ impl<E: Entry> Shard<E> {
         let found = self.entries.get_bucket_entry(index).ok().expect("the index is that of an entry");
         let (entry, _) = found.remove();
         self.account(entry.rule(&self.shared), -(entry.heap_bytes(&self.shared) as isize), -1);
-        self.siblings -= usize::from(
-            self.siblings > 0
-                && self.has_row(entry.key(&self.shared), hash(&self.hasher, entry.key(&self.shared))),
-        );
+        if self.siblings > 0 {
+            let key = entry.key(&self.shared);
+            self.siblings -= usize::from(self.has_row(key, hash(&self.hasher, key)));
+        }
         entry
     }
 
@@ -147,6 +140,7 @@ impl<E: Entry> Shard<E> {
     /// rules that hold more than the entry's own and, if it `displaces_own`, from that rule too.
     pub fn make_room(&mut self, room: &Room, bytes: usize, displaces_own: bool) -> bool {
         for victim in 0..=MOST_VICTIMS {
+            E::compact(&mut self.shared, self.entries.iter_mut());
             let (len, buckets, table) = (self.entries.len(), self.buckets(), self.entries.allocation_size());
             let free = room.limit.checked_sub(self.bytes() + bytes);
             // A little below the table's own bound, which leaves slack for tombstones and for a search for room.
@@ -185,6 +179,7 @@ impl<E: Entry> Shard<E> {
             return Some(end);
         }
         E::sweep_shared(&mut self.shared, now);
+        E::compact(&mut self.shared, self.entries.iter_mut());
         if self.entries.len() < self.buckets().div_ceil(8) {
             self.rehash(now, |live| 2 * live);
             self.by_rule.shrink_to_fit();
@@ -269,7 +264,7 @@ impl<E: Entry> Shard<E> {
     }
 
     /// Notes that a rule has `heap` more bytes and `entries` more entries.
-    fn account(&mut self, rule: RuleId, heap: isize, entries: isize) {
+    pub(crate) fn account(&mut self, rule: RuleId, heap: isize, entries: isize) {
         self.heap = self.heap.wrapping_add_signed(heap);
         let index = self.by_rule.binary_search_by_key(&rule, |(rule, _)| *rule).unwrap_or_else(|index| {
             self.by_rule.insert(index, (rule, 0));
