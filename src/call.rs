@@ -154,25 +154,25 @@ impl<'a, S: Subject<'a>, T: Grant> Future for Call<'a, S, T> {
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut conclusion = Conclusion::default();
-        ready!(self.get_mut().poll_into(cx, &mut conclusion));
+        // The answer is written in place. One that was returned would be copied on its way here.
+        let (call, mut conclusion) = (self.get_mut(), Conclusion::default());
+        if call.pending.is_some() || !call.try_now(&mut conclusion) {
+            ready!(call.poll_pending(cx, &mut conclusion));
+        }
         Poll::Ready(conclusion.into_result())
     }
 }
 
 impl<'a, S, T> Call<'a, S, T> {
-    /// Writes the answer into an empty `conclusion`. One that was returned would be copied on its way to the caller.
-    #[inline(never)]
-    fn poll_into(&mut self, cx: &mut Context<'_>, conclusion: &mut Conclusion) -> Poll<()>
+    /// Makes the first attempt, unless others go first, and says whether its `conclusion` is the answer.
+    #[inline(always)]
+    fn try_now(&mut self, conclusion: &mut Conclusion) -> bool
     where
         S: Subject<'a>,
         T: Grant,
     {
-        if self.pending.is_some() {
-            return poll_pending(&mut self.pending, cx, conclusion);
-        }
         let (context, verb, waits) = (self.subject.context(), self.verb, self.wait.is_some());
-        let is_done = self.subject.plan(
+        self.subject.plan(
             verb != Verb::Peek,
             #[inline(always)]
             |plan| {
@@ -187,25 +187,24 @@ impl<'a, S, T> Call<'a, S, T> {
                     }
                 }
             },
-        );
-        if is_done { Poll::Ready(()) } else { self.start(cx, conclusion) }
+        )
     }
 
-    /// Starts a call that waits or is held up, or whose first attempt is pending.
+    /// Goes on with a call that waits or is held up, or whose first attempt needs I/O.
     #[inline(never)]
-    fn start(&mut self, cx: &mut Context<'_>, conclusion: &mut Conclusion) -> Poll<()>
+    fn poll_pending(&mut self, cx: &mut Context<'_>, conclusion: &mut Conclusion) -> Poll<()>
     where
         S: Subject<'a>,
     {
         let (subject, verb) = (self.subject, self.verb);
-        *self.pending = Some(match (self.wait, self.pending.take()) {
-            (None, Some(first)) => first,
+        let pending = match (self.wait.take(), self.pending.take()) {
+            (None, Some(pending)) => pending,
             (None, None) => Box::pin(decide_behind_kept_room(subject, take(&mut *self.costs), verb)),
             (Some(mode), first) => {
                 Box::pin(wait(subject, take(&mut *self.costs), verb, (mode, self.priority), first))
             }
-        });
-        poll_pending(&mut self.pending, cx, conclusion)
+        };
+        self.pending.insert(pending).poll_unpin(cx).map(|answer| *conclusion = answer)
     }
 
     #[inline(never)]
@@ -223,17 +222,6 @@ impl<S, T> Drop for Call<'_, S, T> {
             self.free();
         }
     }
-}
-
-#[inline(never)]
-fn poll_pending(
-    pending: &mut Option<BoxFuture<'_, Conclusion>>,
-    cx: &mut Context<'_>,
-    conclusion: &mut Conclusion,
-) -> Poll<()> {
-    pending
-        .as_mut()
-        .map_or(Poll::Pending, |pending| pending.poll_unpin(cx).map(|answer| *conclusion = answer))
 }
 
 #[inline(never)]

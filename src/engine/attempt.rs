@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use throttlex_core::memory::RuleCheck;
+use throttlex_core::memory::{Outcomes, RuleCheck};
 use throttlex_core::table::RowId;
 use throttlex_core::{
     Action, Algorithm, CompiledCharge, Few, Fit, LimitCheck, MemoryStore, Micros, Mode, Name, OnFailure,
@@ -96,7 +96,7 @@ pub(super) fn decide(
     let mut progress = Progress::new(verb);
     for claim in claims {
         let start = limits.len();
-        prices.push_charges(claim.limits, &mut limits);
+        prices.push_checks(claim.limits, &mut limits);
         let is_hopeless = (limits[start..].iter().zip(claim.limits.entries()))
             .any(|(LimitCheck { charge, .. }, entry)| charge.cost > largest_cost(entry));
         progress.denied |= is_hopeless;
@@ -316,13 +316,14 @@ impl Attempt<'_> {
 
     #[inline(never)]
     fn decide_in_memory(&mut self, store: &MemoryStore) {
-        let (mode, charges): (Mode, SmallVec<[CompiledCharge; 4]>) =
-            (self.mode(), self.limits.iter().map(|limit| limit.charge).collect());
-        let asked = self.steps.iter().filter(|step| step.stage == Stage::Asked);
-        let mut rules: SmallVec<[RuleCheck<'_>; 4]> =
-            asked.map(|step| RuleCheck::new(step.row, &charges[step.limits.clone()], step.ban)).collect();
-        let mut outcomes: SmallVec<[Outcome; 4]> = SmallVec::new();
-        let (admitted, evicted) = store.decide_rules(&mode, 0, &mut rules, &mut outcomes);
+        let (mode, mut outcomes) = (self.mode(), Outcomes::new());
+        let mut charges: SmallVec<[CompiledCharge; 4]> = SmallVec::new();
+        self.limits.iter().for_each(|limit| charges.push(limit.charge));
+        let mut rules: SmallVec<[RuleCheck<'_>; 4]> = SmallVec::new();
+        for step in self.steps.iter().filter(|step| step.stage == Stage::Asked) {
+            rules.push(RuleCheck::new(step.row, &charges[step.limits.clone()], step.ban));
+        }
+        let (admitted, evicted) = store.decide_outcomes(&mode, &mut rules, &mut outcomes);
         let mut outcomes = outcomes.iter();
         for (step, rule) in self.steps.iter_mut().filter(|step| step.stage == Stage::Asked).zip(&rules) {
             (step.banned_for, step.degraded) = (rule.banned_for, step.degraded || rule.approximate);

@@ -1,7 +1,7 @@
 //! What a request costs under each of its limits.
 
 use smallvec::{Array, SmallVec};
-use throttlex_core::{CompiledCharge, Few, Limit, Name, Quota};
+use throttlex_core::{CompiledCharge, Few, Limit, LimitCheck, Name, Quota};
 use throttlex_policy::{Limits, Request};
 
 use super::Claim;
@@ -61,28 +61,28 @@ impl<'a> Prices<'a> {
         Self { own: costs.own.or(request.map(Request::own_cost)).unwrap_or(1), named: &costs.named, request }
     }
 
-    /// Appends what the request asks of each of `limits`, with its costs, time zones and anchors.
+    /// Appends what the request asks of each of `limits`.
+    #[inline]
+    pub(super) fn push_checks<A: Array<Item = LimitCheck>>(&self, limits: &Limits, checks: &mut SmallVec<A>) {
+        let start = checks.len();
+        limits.compiled().iter().for_each(|charge| checks.push(LimitCheck::from(*charge)));
+        self.price(limits, checks[start..].iter_mut().map(|check| &mut check.charge));
+    }
+
+    /// Puts the request's costs, time zones and anchors into `charges`, which are copies of the compiled `limits`.
     #[inline(always)]
-    pub(super) fn push_charges<A: Array<Item: From<CompiledCharge>>>(
-        &self,
-        limits: &Limits,
-        all: &mut SmallVec<A>,
-    ) {
-        for (compiled, entry) in limits.compiled().iter().zip(limits.entries()) {
-            let mut charge = *compiled;
-            charge.set_cost(compiled.cost_with(self.own));
-            if limits.reads_attributes() {
-                self.look_up(entry, &mut charge);
-            }
-            all.push(charge.into());
+    pub(super) fn price<'c>(&self, limits: &Limits, charges: impl Iterator<Item = &'c mut CompiledCharge>) {
+        for (charge, entry) in charges.zip(limits.entries()) {
+            charge.set_cost(charge.cost_with(self.own));
+            self.look_up(entry, charge);
         }
     }
 
     /// The request's cost under each of `limits`.
     pub(super) fn under(&self, limits: &Limits) -> impl Iterator<Item = u64> + use<> {
-        let mut charges: Few<CompiledCharge> = Few::new();
-        self.push_charges(limits, &mut charges);
-        charges.into_iter().map(|charge| charge.cost)
+        let mut checks = Few::new();
+        self.push_checks(limits, &mut checks);
+        checks.into_iter().map(|check| check.charge.cost)
     }
 
     /// Whether the request can never pass one of these rules, however long it waits.

@@ -101,8 +101,7 @@ impl Conclusion {
     }
 }
 
-/// As [`decide_into`]. Most requests have one rule with one limit, so for those the same steps are compiled once more,
-/// with their loops unrolled.
+/// As [`decide_into`]. Most requests have one rule, in memory, so that is looked for in the caller.
 #[inline(always)]
 pub(crate) fn decide<T: Grant>(
     plan: &Plan<'_>,
@@ -112,15 +111,9 @@ pub(crate) fn decide<T: Grant>(
     let prices = Prices::new(ask.costs, plan.request);
     if let ([claim], [], 0) = (plan.claims, plan.shadows, ask.costs.up_to)
         && ask.verb == T::VERB
-        && !claim.limits.reads_attributes()
         && let Some(store) = claim.plain_store()
     {
-        match claim.limits.compiled() {
-            one @ [_] => {
-                in_memory::decide_rule(store, (claim, one), &prices, (T::VERB, ask.waits), conclusion)
-            }
-            list => in_memory::decide_rule(store, (claim, list), &prices, (T::VERB, ask.waits), conclusion),
-        }
+        in_memory::decide_rule::<T>(store, claim, &prices, ask.waits, conclusion);
         conclude(ask.context, Some(claim), (&[], &prices), T::VERB, ask.waits, conclusion);
         return None;
     }

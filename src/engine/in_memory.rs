@@ -7,7 +7,9 @@ use throttlex_core::{CompiledCharge, MemoryStore, Mode, Outcome};
 
 use super::costs::Prices;
 use super::verdict::{RuleAnswer, Verdict, deciding_claim};
-use super::{Claim, Conclusion, Reservations, Verb};
+use super::{Claim, Conclusion, Grant, Reservations, Verb};
+
+type Priced = SmallVec<[CompiledCharge; 8]>;
 
 /// Writes the store's answers into a conclusion.
 struct Writer<'a> {
@@ -33,13 +35,10 @@ pub(super) fn decide(
 ) -> Option<usize> {
     let first = claims.first()?;
     let store = first.plain_store()?;
-    // Most lists are charged as they were compiled. One that reads attributes is copied, and priced.
-    let (mut priced, mut limits) = (SmallVec::<[CompiledCharge; 8]>::new(), 0);
+    let (mut priced, mut limits) = (Priced::new(), 0);
     for claim in claims {
         claim.plain_store().filter(|_| claim.rule.store == first.rule.store)?;
-        if claim.limits.reads_attributes() {
-            prices.push_charges(claim.limits, &mut priced);
-        }
+        price(claim, prices, &mut priced);
         limits += claim.limits.compiled().len();
     }
     let (mut rules, mut priced) = (SmallVec::<[RuleCheck<'_>; 4]>::new(), &priced[..]);
@@ -54,9 +53,50 @@ pub(super) fn decide(
     Some(deciding_claim(claims, &conclusion.decision))
 }
 
-/// As [`decide`], for one rule in `store` with these `charges`.
+/// As [`decide`], for one rule in `store` and the verb of `T`. Most rules have one limit, and for those the same steps
+/// are compiled into the caller, with their loops unrolled.
 #[inline(always)]
-pub(super) fn decide_rule(
+pub(super) fn decide_rule<T: Grant>(
+    store: &MemoryStore,
+    claim: &Claim<'_>,
+    prices: &Prices<'_>,
+    waits: bool,
+    conclusion: &mut Conclusion,
+) {
+    match claim.limits.compiled() {
+        one @ [_] if !claim.limits.reads_attributes() => {
+            decide_charges(store, (claim, one), prices, (T::VERB, waits), conclusion)
+        }
+        _ => decide_list::<T>(store, claim, prices, waits, conclusion),
+    }
+}
+
+#[inline(never)]
+fn decide_list<T: Grant>(
+    store: &MemoryStore,
+    claim: &Claim<'_>,
+    prices: &Prices<'_>,
+    waits: bool,
+    conclusion: &mut Conclusion,
+) {
+    let mut priced = Priced::new();
+    price(claim, prices, &mut priced);
+    let charges = if priced.is_empty() { claim.limits.compiled() } else { &priced };
+    decide_charges(store, (claim, charges), prices, (T::VERB, waits), conclusion);
+}
+
+/// Most lists are charged as they were compiled. One that reads attributes is copied, and priced.
+#[inline(always)]
+fn price(claim: &Claim<'_>, prices: &Prices<'_>, priced: &mut Priced) {
+    if claim.limits.reads_attributes() {
+        let start = priced.len();
+        priced.extend_from_slice(claim.limits.compiled());
+        prices.price(claim.limits, priced[start..].iter_mut());
+    }
+}
+
+#[inline(always)]
+fn decide_charges(
     store: &MemoryStore,
     (claim, charges): (&Claim<'_>, &[CompiledCharge]),
     prices: &Prices<'_>,
@@ -65,8 +105,8 @@ pub(super) fn decide_rule(
 ) {
     let mut writer =
         Writer::new(std::slice::from_ref(claim), charges.len(), prices, (verb, waits), conclusion);
-    let rule = RuleCheck::new(claim.row(), charges, claim.rule.ban);
-    let (_, evicted) = store.decide_rule(mode(verb), prices.own, rule, &mut writer);
+    let rules = &mut [RuleCheck::new(claim.row(), charges, claim.rule.ban)];
+    let (_, evicted) = store.decide_rules(mode(verb), prices.own, rules, &mut writer);
     writer.finish(evicted);
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use throttlex_core::table::RowId;
-use throttlex_core::{Action, Algorithm, CompiledCharge, Few, KeyBytes, Outcome, Ticket};
+use throttlex_core::{Action, Algorithm, CompiledCharge, KeyBytes, Outcome, Ticket};
 use throttlex_policy::Limits;
 
 use super::ledger::{Ledger, Settles, Taken};
@@ -27,26 +27,35 @@ pub(crate) struct Reservations(Option<Box<Contents>>);
 #[derive(Default)]
 struct Contents {
     held: Vec<Reservation>,
+    /// What their limits have taken, in the same order.
+    taken: Vec<Taken>,
     /// Those of shadow rules on remote stores, for which the caller has not waited.
     later: Vec<Later>,
 }
 
-/// Dropping it applies the costs that are still to be settled, frees its slots, and gives no outcome.
 struct Reservation {
     rule: Arc<Rule>,
     key: KeyBytes,
     row: RowId,
     location: ChargeLocation,
-    /// One for each limit, unless nothing was charged.
-    taken: Few<Taken>,
+    /// How many of the permit's [`Taken`] are its own: one for each limit, unless nothing was charged.
+    limits: usize,
     /// The ticket of its slots in a remote store, if it has any.
     ticket: Option<Ticket>,
-    /// With its limits, if any of them adapts.
-    health: Option<Box<(HealthPass, Option<Limits>)>>,
+    health: Option<HealthPass>,
+    /// Its limits, if any of them adapts.
+    adapting: Option<Limits>,
     /// Made when a cost is first set.
     ledger: OnceLock<Arc<Ledger>>,
     /// What the rule's `count when` has made of it, as one of those below.
     count: AtomicU8,
+}
+
+/// A reservation, with what its limits have taken.
+#[derive(Clone, Copy)]
+struct Held<'a> {
+    reservation: &'a Reservation,
+    taken: &'a [Taken],
 }
 
 const UNDECIDED: u8 = 0;
@@ -63,7 +72,7 @@ impl Reservations {
     /// Notes the true cost, for the drop to apply.
     pub(crate) fn set_cost(&self, which: &Settles<'_>, actual: u64) {
         self.check_name(which);
-        self.held().iter().for_each(|reservation| _ = reservation.set_cost(which, actual));
+        self.held().for_each(|reservation| _ = reservation.set_cost(which, actual));
         for (later, which) in self.later().iter().map(|later| (later, which.to_static())) {
             later.apply(move |reservations| reservations.set_cost(&which, actual));
         }
@@ -75,7 +84,7 @@ impl Reservations {
         for (later, which) in self.later().iter().map(|later| (later, which.to_static())) {
             later.apply(move |reservations| drop(reservations.settle(&which, actual)));
         }
-        let changed = self.held().iter().filter_map(|reservation| reservation.set_cost(which, actual));
+        let changed = self.held().filter_map(|reservation| reservation.set_cost(which, actual));
         let settling = futures::future::join_all(changed.map(Ledger::settle));
         async move { drop(settling.await) }
     }
@@ -83,8 +92,8 @@ impl Reservations {
     /// Starts to give back the charges of rules whose `count when` does not hold for `status`.
     #[inline]
     pub(crate) fn set_status(&self, status: u16) {
-        for reservation in self.held() {
-            reservation.rule.counting.as_ref().inspect(|counting| reservation.count(counting.counts(status)));
+        for held in self.held() {
+            held.reservation.rule.counting.as_ref().inspect(|counting| held.count(counting.counts(status)));
         }
         self.later()
             .iter()
@@ -99,9 +108,9 @@ impl Reservations {
         limits: &'l [crate::LimitStatus],
     ) -> std::borrow::Cow<'l, [crate::LimitStatus]> {
         let mut limits = std::borrow::Cow::Borrowed(limits);
-        for (rule, ledger) in
-            self.held().iter().filter_map(|held| Some((held.rule.scope.rule(), held.ledger.get()?)))
-        {
+        for (rule, ledger) in self.held().filter_map(|Held { reservation, .. }| {
+            Some((reservation.rule.scope.rule(), reservation.ledger.get()?))
+        }) {
             // Both are in the order of the rule's list.
             let own = limits.to_mut().iter_mut().filter(|limit| limit.rule() == rule.as_str());
             own.zip(ledger.costs()).for_each(|(limit, (taken, actual))| limit.recharge(taken.amount, actual));
@@ -111,30 +120,30 @@ impl Reservations {
 
     #[cfg(any(feature = "tower", feature = "reqwest"))]
     pub(crate) fn ledgers(&self) -> super::Ledgers {
-        super::Ledgers(self.held().iter().map(|reservation| reservation.ledger().clone()).collect())
+        super::Ledgers(self.held().map(|reservation| reservation.ledger().clone()).collect())
     }
 
     /// The first rule's way through the health table, until the outcome has been given.
     pub(crate) fn health_pass(&self) -> Option<HealthPass> {
-        Some(self.held().first()?.health.as_ref()?.0)
+        self.held().next()?.reservation.health
     }
 
     /// Reports a cost's name that none of the limits has, unless some of them are not known.
     fn check_name(&self, which: &Settles<'_>) {
-        let (Settles::Named(name), [first, ..]) = (which, self.held()) else { return };
+        let (Settles::Named(name), Some(first)) = (which, self.held().next()) else { return };
         let has_name = |taken: &Taken| taken.charge.cost_name.is_some_and(|own| own.as_str() == name);
-        let lacks_name = |held: &Reservation| !held.taken.is_empty() && !held.taken.iter().any(has_name);
-        if self.later().is_empty() && self.held().iter().all(lacks_name) {
-            first.rule.context.emit_unknown_cost(name);
+        let lacks_name = |held: Held<'_>| !held.taken.is_empty() && !held.taken.iter().any(has_name);
+        if self.later().is_empty() && self.held().all(lacks_name) {
+            first.reservation.rule.context.emit_unknown_cost(name);
         }
     }
 
     /// Tells breakers and adaptive limits how the work went.
     pub(crate) fn record(&mut self, failed: bool) {
-        for Reservation { rule, key, health, .. } in self.0.iter_mut().flat_map(|contents| &mut contents.held)
-        {
-            if let Some(health) = health.take()
-                && rule.context.health.record(&rule.target(key), health.0, health.1.as_ref(), failed)
+        let Some(contents) = &mut self.0 else { return };
+        for Reservation { rule, key, health, adapting, .. } in &mut contents.held {
+            if let Some(pass) = health.take()
+                && rule.context.health.record(&rule.target(key), pass, adapting.as_ref(), failed)
             {
                 rule.wake(key);
             }
@@ -145,27 +154,27 @@ impl Reservations {
     /// Starts the reservation of `claim`, which is in memory unless it is then [attached](Self::attach).
     #[inline(always)]
     pub(super) fn open(&mut self, &Claim { rule, key, .. }: &Claim<'_>, row: RowId) {
-        // Unlike `push`, this builds it in its place.
-        self.contents().held.extend(std::iter::once_with(|| Reservation {
+        self.contents().held.push(Reservation {
             rule: rule.clone(),
             key: *key,
             row,
             location: ChargeLocation::Memory,
-            taken: Few::new(),
+            limits: 0,
             ticket: None,
             health: None,
+            adapting: None,
             ledger: OnceLock::new(),
             count: AtomicU8::new(UNDECIDED),
-        }));
+        });
     }
 
     /// Keeps what a limit of the latest claim has taken. One that has taken nothing can still be settled.
     #[inline(always)]
     pub(super) fn keep(&mut self, charge: &CompiledCharge, outcome: &Outcome) {
-        if let Some(Reservation { taken, .. }) = self.0.as_mut().and_then(|contents| contents.held.last_mut())
-        {
-            taken.push(Taken { charge: *charge, receipt: outcome.receipt, amount: outcome.taken });
-        }
+        let Contents { held, taken, .. } = self.contents();
+        let Some(reservation) = held.last_mut() else { return };
+        reservation.limits += 1;
+        taken.push(Taken { charge: *charge, receipt: outcome.receipt, amount: outcome.taken });
     }
 
     /// Keeps what else the latest `claim` holds: slots under a remote store's `ticket`, and a way through its breaker.
@@ -176,18 +185,14 @@ impl Reservations {
         ticket: Option<Ticket>,
         health: Option<HealthPass>,
     ) {
-        let (Some(reservation), &Claim { rule, limits, key, .. }) = (self.contents().held.last_mut(), claim)
-        else {
-            return;
-        };
-        reservation.health =
-            health.map(|pass| Box::new((pass, limits.adapts().then(|| Limits::clone(limits)))));
+        let (Contents { held, taken, .. }, &Claim { rule, limits, key, .. }) = (self.contents(), claim);
+        let Some(reservation) = held.last_mut() else { return };
+        (reservation.health, reservation.adapting) = (health, limits.adapts().then(|| limits.clone()));
         if is_remote {
             reservation.location = ChargeLocation::Remote;
         }
         if let Some(remote) = rule.backend.remote().filter(|_| limits.holds_slots()) {
-            let slots = reservation
-                .taken
+            let slots = taken[taken.len() - reservation.limits..]
                 .iter()
                 .filter(|taken| taken.charge.quota.algorithm() == Algorithm::Concurrent);
             let mut slots = slots.map(|taken| (taken.charge.cost_name, taken.amount)).peekable();
@@ -203,6 +208,7 @@ impl Reservations {
     pub(super) fn append(&mut self, mut others: Self) {
         if let Some(others) = &mut others.0 {
             self.contents().held.append(&mut others.held);
+            self.contents().taken.append(&mut others.taken);
         }
     }
 
@@ -212,8 +218,9 @@ impl Reservations {
         later
     }
 
-    fn held(&self) -> &[Reservation] {
-        self.0.as_ref().map_or(&[], |contents| &contents.held)
+    #[inline]
+    fn held(&self) -> impl Iterator<Item = Held<'_>> {
+        self.0.iter().flat_map(|contents| contents.held())
     }
 
     fn later(&self) -> &[Later] {
@@ -222,7 +229,10 @@ impl Reservations {
 
     #[inline(always)]
     fn contents(&mut self) -> &mut Contents {
-        self.0.get_or_insert_with(|| SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default())
+        match &mut self.0 {
+            Some(contents) => contents,
+            none => none.insert(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()),
+        }
     }
 }
 
@@ -236,8 +246,19 @@ impl Drop for Reservations {
 }
 
 impl Contents {
+    #[inline(always)]
+    fn held(&self) -> impl Iterator<Item = Held<'_>> {
+        let mut rest = &self.taken[..];
+        self.held.iter().map(move |reservation| Held {
+            reservation,
+            taken: rest.split_off(..reservation.limits).unwrap_or_default(),
+        })
+    }
+
     fn end(mut self: Box<Self>) {
+        self.held().for_each(Held::end);
         self.held.clear();
+        self.taken.clear();
         self.later.clear();
         let _thread_is_ending = SPARE.try_with(|spare| spare.set(Some(self)));
     }
@@ -261,72 +282,85 @@ impl Later {
     }
 }
 
-impl Reservation {
+impl<'a> Held<'a> {
     /// Notes the true cost, and gives the ledger if any of its limits has that cost.
-    fn set_cost(&self, which: &Settles<'_>, actual: u64) -> Option<&Arc<Ledger>> {
-        if self.count.load(SeqCst) == GIVEN_BACK && actual > 0 {
+    fn set_cost(self, which: &Settles<'_>, actual: u64) -> Option<&'a Arc<Ledger>> {
+        if self.reservation.count.load(SeqCst) == GIVEN_BACK && actual > 0 {
             return None;
         }
-        self.taken.iter().find(|taken| which.reaches(self.rule.scope.rule(), taken))?;
+        self.taken.iter().find(|taken| which.reaches(self.reservation.rule.scope.rule(), taken))?;
         Some(self.ledger()).filter(|ledger| ledger.set_cost(which, actual))
     }
 
-    fn ledger(&self) -> &Arc<Ledger> {
-        self.ledger.get_or_init(|| Arc::new(Ledger::new(&self.rule, self.key, self.location, &self.taken)))
+    fn ledger(self) -> &'a Arc<Ledger> {
+        self.reservation.ledger.get_or_init(|| {
+            Arc::new(Ledger::new(
+                &self.reservation.rule,
+                self.reservation.key,
+                self.reservation.location,
+                self.taken,
+            ))
+        })
     }
 
     /// The first time only: gives its rates back or, if it `counts`, adds them to the rule's tally.
     #[cold]
-    fn count(&self, counts: bool) {
+    fn count(self, counts: bool) {
         if self
+            .reservation
             .count
             .compare_exchange(UNDECIDED, if counts { COUNTED } else { GIVEN_BACK }, SeqCst, SeqCst)
             .is_err()
         {
             return;
         }
-        let ledger = match (counts, self.rule.tally()) {
+        let ledger = match (counts, self.reservation.rule.tally()) {
             (false, _) => self.set_cost(&Settles::All, 0).cloned(),
             (true, None) => None,
-            (true, Some(tally)) => Some(Arc::new(match self.ledger.get() {
-                Some(own) => Ledger::owing(tally, self.key, self.location, own.costs()),
+            (true, Some(tally)) => Some(Arc::new(match self.reservation.ledger.get() {
+                Some(own) => {
+                    Ledger::owing(tally, self.reservation.key, self.reservation.location, own.costs())
+                }
                 None => Ledger::owing(
                     tally,
-                    self.key,
-                    self.location,
+                    self.reservation.key,
+                    self.reservation.location,
                     self.taken.iter().map(|taken| (*taken, taken.amount)),
                 ),
             })),
         };
         ledger.inspect(|ledger| drop(ledger.settle()));
     }
-}
 
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        let Self { rule, key, .. } = &*self;
+    /// Applies the costs that are still to be settled, frees its slots, and gives no outcome.
+    #[inline(always)]
+    fn end(self) {
+        let Reservation { rule, key, .. } = self.reservation;
         // A request that has no status counts.
         if rule.counting.is_some() {
             self.count(true);
         }
         // The debt goes first, so that whoever gets the slot sees it.
-        self.ledger.get().into_iter().for_each(Ledger::close);
+        self.reservation.ledger.get().into_iter().for_each(Ledger::close);
         let mut makes_room = false;
-        if let (Some(ticket), Some(remote)) = (self.ticket, rule.backend.remote())
+        if let (Some(ticket), Some(remote)) = (self.reservation.ticket, rule.backend.remote())
             && remote.renewals.drop_slots(ticket, rule.scope)
         {
             rule.free(ChargeLocation::Remote, *key, Action::Release(ticket));
         }
-        if self.location == ChargeLocation::Memory {
+        if self.reservation.location == ChargeLocation::Memory {
             // A ledger can outlive its permit, and keeps the receipts of the rates.
-            let keeps =
-                |taken: &Taken| self.ledger.get().is_some() && Settles::All.reaches(rule.scope.rule(), taken);
+            let keeps = |taken: &Taken| {
+                self.reservation.ledger.get().is_some() && Settles::All.reaches(rule.scope.rule(), taken)
+            };
             let ended = self.taken.iter().filter(|taken| taken.amount > 0 && !keeps(taken));
-            makes_room =
-                rule.backend.memory().release(&self.row, ended.map(|taken| (&taken.charge, &taken.receipt)));
+            makes_room = rule
+                .backend
+                .memory()
+                .release(&self.reservation.row, ended.map(|taken| (&taken.charge, &taken.receipt)));
         }
-        if let Some(health) = &self.health {
-            makes_room |= rule.context.health.cancel(&rule.target(key), health.0);
+        if let Some(pass) = self.reservation.health {
+            makes_room |= rule.context.health.cancel(&rule.target(key), pass);
         }
         if makes_room {
             rule.wake(key);

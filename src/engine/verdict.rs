@@ -141,9 +141,5 @@ fn weight(reason: Option<Reason>, wait: Micros) -> (u8, Micros) {
 /// Which of `claims` has decided. No two have one name.
 #[inline(always)]
 pub(super) fn deciding_claim(claims: &[Claim<'_>], decision: &Decision) -> usize {
-    claims
-        .iter()
-        .skip(1)
-        .position(|claim| Some(claim.rule.scope.rule()) == decision.rule)
-        .map_or(0, |index| index + 1)
+    claims.iter().position(|claim| Some(claim.rule.scope.rule()) == decision.rule).unwrap_or(0)
 }

@@ -191,6 +191,16 @@ impl KeyHealth {
     /// What has changed since this was last called, if anything has.
     #[inline]
     pub(super) fn changes(&mut self) -> Option<Box<Changes>> {
+        let is_reported = |limit: &AdaptiveLimit| limit.controller.count() == limit.reported;
+        if self.state() == self.reported && self.adaptive.iter().all(is_reported) {
+            None
+        } else {
+            Some(self.take_changes())
+        }
+    }
+
+    #[cold]
+    fn take_changes(&mut self) -> Box<Changes> {
         let state = self.state();
         let (breaker, mut counts) =
             ((std::mem::replace(&mut self.reported, state) != state).then_some(state), Vec::new());
@@ -203,7 +213,7 @@ impl KeyHealth {
                 ));
             }
         }
-        (breaker.is_some() || !counts.is_empty()).then(|| Box::new(Changes { breaker, counts }))
+        Box::new(Changes { breaker, counts })
     }
 
     /// What changes when it is forgotten.

@@ -87,7 +87,7 @@ impl HealthTable {
                 limits.iter().zip(checks).filter(|(limit, _)| limit.adaptive.is_some())
             {
                 if let Some(adapted) = presented(limit, count(limit), charge.cost) {
-                    charge.set_quota(adapted.with_calendar_of(&charge.quota));
+                    *charge = charge.with_quota(adapted.with_calendar_of(&charge.quota));
                 }
             }
         };
@@ -150,7 +150,7 @@ impl HealthTable {
             present(checks, &mut |limit| limit.count);
             return if verb == Verb::Acquire { Err((Reason::StoreUnavailable, 0)) } else { Ok(None) };
         };
-        self.emit(target, changes);
+        changes.inspect(|changes| self.emit(target, changes));
         pass
     }
 
@@ -217,7 +217,7 @@ impl HealthTable {
         });
         let changes = changes.flatten();
         let makes_room = changes.as_ref().is_some_and(|changes| changes.makes_room());
-        self.emit(target, changes);
+        changes.inspect(|changes| self.emit(target, changes));
         makes_room
     }
 
@@ -275,7 +275,7 @@ impl HealthTable {
     /// Forgets a key. The outcomes of its live permits are ignored.
     pub(crate) fn reset(&self, target: &Target<'_>) {
         let removed = self.table.get().and_then(|table| table.remove(&target.row));
-        self.emit(target, removed.map(|entry| Box::new(entry.health.undone())));
+        removed.inspect(|entry| self.emit(target, &entry.health.undone()));
     }
 
     /// How a key stands under `limits`.
@@ -329,9 +329,8 @@ impl HealthTable {
         self.table().with(&target.row, visit).flatten()
     }
 
-    #[inline]
-    fn emit(&self, target: &Target<'_>, changes: Option<Box<Changes>>) {
-        let Some(changes) = changes else { return };
+    #[cold]
+    fn emit(&self, target: &Target<'_>, changes: &Changes) {
         let (rule, key) = (target.rule.as_str(), target.key);
         if let Some(state) = changes.breaker {
             self.runtime.emit(Event::Breaker { rule, key, state });

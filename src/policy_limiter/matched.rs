@@ -72,6 +72,11 @@ impl<'a> Matched<'a> {
     }
 }
 
+#[inline(always)]
+fn claim<'a>(&(rule, limits, tier, ref key): &'a MatchedRule<'_>) -> Claim<'a> {
+    Claim { rule, limits, tier, key }
+}
+
 impl<'a> Subject<'a> for &'a Matched<'_> {
     #[inline]
     fn context(&self) -> &Context {
@@ -80,10 +85,15 @@ impl<'a> Subject<'a> for &'a Matched<'_> {
 
     #[inline(always)]
     fn plan<R>(&self, _reports: bool, decide: impl FnOnce(&Plan<'_>) -> R) -> R {
-        let mut all: SmallVec<[Claim<'_>; 4]> = SmallVec::new();
-        for &(rule, limits, tier, ref key) in &self.rules {
-            all.push(Claim { rule, limits, tier, key });
-        }
+        let (one, mut many): ([Claim<'_>; 1], SmallVec<[Claim<'_>; 4]>);
+        let all: &[Claim<'_>] = if let [only] = &self.rules[..] {
+            one = [claim(only)];
+            &one
+        } else {
+            many = SmallVec::new();
+            self.rules.iter().for_each(|rule| many.push(claim(rule)));
+            &many
+        };
         let (claims, shadows) = all.split_at(self.enforced);
         decide(&Plan { claims, shadows, refusal: self.refusal, request: Some(self.request) })
     }

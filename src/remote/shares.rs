@@ -4,7 +4,7 @@
 //! admitted in outages, and forgets nothing at the budget. Its share of what the store last had left is in a
 //! [`KeyState`], which also counts what the store is owed.
 
-use throttlex_core::memory::RuleCheck;
+use throttlex_core::memory::{Outcomes, RuleCheck};
 use throttlex_core::table::{Entry, RowId, Shard, Share, SpinGuard, Table};
 use throttlex_core::time::SECOND;
 use throttlex_core::{
@@ -98,8 +98,8 @@ impl Shares {
     /// Charges this process's share of each limit, and merges its answers into those of [`KeyState::judge`].
     #[inline(always)]
     fn decide_share(&self, request: &mut LocalRequest<'_>, renewals: &Renewals, mode: Mode) -> (bool, u64) {
-        let mut shares: Few<CompiledCharge> = request.checks.iter().map(|check| check.charge).collect();
-        for charge in &mut shares {
+        let mut shares: Few<CompiledCharge> = Few::new();
+        for LimitCheck { charge, .. } in &*request.checks {
             let mut share = charge.quota.share(request.fleet.nodes);
             if share.algorithm() == Algorithm::Concurrent {
                 // Permits from before the outage count against the share.
@@ -107,9 +107,10 @@ impl Shares {
                     share.count().saturating_sub(renewals.held_from_store(*request.row, charge.cost_name));
                 share = Limit::concurrent(free).quota().unwrap_or(share);
             }
-            charge.set_quota(share);
+            shares.push(charge.with_quota(share));
         }
-        let (answer, outcomes) = self.ask(*request.row, &shares, mode);
+        let (rules, mut outcomes) = (&mut [RuleCheck::new(*request.row, &shares, 0)], Outcomes::new());
+        let answer = self.admitted.decide_outcomes(&mode, rules, &mut outcomes);
         for (LimitCheck { charge, outcome }, (share, own)) in
             request.checks.iter_mut().zip(shares.iter().zip(&outcomes))
         {
@@ -251,15 +252,14 @@ impl Shares {
         // What remains of a window's share would hide a settlement that went past it.
         let quota =
             if is_bucket(&charge.quota) { charge.quota.share(fleet.nodes) } else { charge.quota.widest() };
-        let peek = CompiledCharge::new(Charge { quota, cost: 0, ..*charge }, false);
-        let (_, outcomes) = self.ask(RowId::new(scope, key), &[peek], Mode::Peek);
+        let (peek, mut outcomes) =
+            ([CompiledCharge::new(Charge { quota, cost: 0, ..*charge }, false)], Outcomes::new());
+        self.admitted.decide_outcomes(
+            &Mode::Peek,
+            &mut [RuleCheck::new(RowId::new(scope, key), &peek, 0)],
+            &mut outcomes,
+        );
         Estimate::new(&quota, outcomes[0].standing, now).used(&quota, now)
-    }
-
-    /// Whether `charges` fit what outages have admitted and how many keys were evicted, and their outcomes.
-    fn ask(&self, row: RowId, charges: &[CompiledCharge], mode: Mode) -> ((bool, u64), Few<Outcome>) {
-        let mut outcomes = Few::new();
-        (self.admitted.decide_rule(&mode, 0, RuleCheck::new(row, charges, 0), &mut outcomes), outcomes)
     }
 }
 

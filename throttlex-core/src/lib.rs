@@ -62,6 +62,8 @@ pub mod cas;
 #[cfg(feature = "stores")]
 mod clock;
 #[cfg(feature = "stores")]
+mod divisor;
+#[cfg(feature = "stores")]
 pub mod memory;
 #[cfg(feature = "stores")]
 mod silence;

@@ -77,14 +77,15 @@ impl CompiledCharge {
         (self.charge.cost, self.awaits_own_cost) = (cost.min(MAX_COUNT + 1), false);
     }
 
-    /// Replaces the limit, as when its count has adapted.
+    /// The same under another limit, as when its count has adapted.
+    #[must_use]
     #[inline]
-    pub fn set_quota(&mut self, quota: Quota) {
-        *self = Self {
+    pub fn with_quota(&self, quota: Quota) -> Self {
+        Self {
             is_invalid: self.is_invalid,
             awaits_own_cost: self.awaits_own_cost,
             ..Self::new(Charge { quota, ..self.charge }, self.takes_own_cost)
-        };
+        }
     }
 
     /// Gives a window the time zone and anchor of `resolved`.
@@ -115,8 +116,8 @@ impl CompiledCharge {
 
     #[cfg(feature = "stores")]
     #[inline(always)]
-    pub(crate) fn checker(&self) -> crate::memory::Checker {
-        self.checker
+    pub(crate) fn checker(&self) -> &crate::memory::Checker {
+        &self.checker
     }
 }
 

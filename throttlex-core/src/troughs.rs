@@ -7,7 +7,7 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::vec::Vec;
 
-use crate::algorithm::{Meter, Slot, Slots, Usage, Width};
+use crate::algorithm::{Divide, Meter, Slot, Slots, Usage};
 use crate::amendment::Refund;
 use crate::limit::Algorithm;
 use crate::name::Name;
@@ -222,5 +222,5 @@ fn level(tally: &Tally, now: Micros) -> u128 {
 /// A [`level`] in whole units of cost, rounded down.
 #[inline(always)]
 fn whole(tally: &Tally, level: u128) -> u64 {
-    level.divide(tally.quota.period())
+    tally.quota.period().quotient(level)
 }

@@ -62,15 +62,7 @@ pub(crate) struct Joined<I>(pub(crate) I, pub(crate) &'static str);
 
 impl<T> Condition<T> {
     /// Stops at the first test that decides.
-    #[inline]
     pub(crate) fn holds(&self, passes: &impl Fn(&T) -> bool) -> bool {
-        match self {
-            Self::Test(test) => passes(test),
-            _ => self.compound_holds(passes),
-        }
-    }
-
-    fn compound_holds(&self, passes: &impl Fn(&T) -> bool) -> bool {
         match self {
             Self::All(parts) => parts.iter().all(|part| part.holds(passes)),
             Self::Any(parts) => parts.iter().any(|part| part.holds(passes)),

@@ -28,6 +28,7 @@ mod error;
 mod eval;
 mod fault;
 mod limits;
+mod named;
 mod overrides;
 mod parse;
 mod policy;

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
 
-use arrayvec::ArrayVec;
 use throttlex_core::Name;
 
 use crate::limits::Limits;
+use crate::named::{Named, Tag};
 use crate::overrides::Override;
 use crate::scalar::Scalar;
 use crate::value::Value;
@@ -40,13 +40,6 @@ struct Parts<'a> {
     only: Option<Box<[Cow<'a, str>]>>,
 }
 
-/// Values by name, the first `N` of them inline. A `SmallVec` would make a request invariant in its lifetime.
-#[derive(Clone)]
-struct Named<'a, T, const N: usize> {
-    inline: ArrayVec<(Cow<'a, str>, T), N>,
-    overflow: Vec<(Cow<'a, str>, T)>,
-}
-
 impl<'a> Request<'a> {
     /// A request with no attributes and a cost of 1.
     #[inline(always)]
@@ -58,16 +51,15 @@ impl<'a> Request<'a> {
     #[must_use]
     #[inline(always)]
     pub fn with(mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Value<'a>>) -> Self {
-        self.set(name, value);
+        let (name, value) = self.note_owned(name.into(), value.into());
+        self.parts.attributes.set_unrolled(name, value);
         self
     }
 
     /// As [`with`](Self::with), in place.
     #[inline(always)]
     pub fn set(&mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Value<'a>>) {
-        let (name, value): (Cow<'a, str>, Value<'a>) = (name.into(), value.into());
-        self.owns |=
-            matches!(name, Cow::Owned(_)) | value.is_owned() | self.parts.attributes.inline.is_full();
+        let (name, value) = self.note_owned(name.into(), value.into());
         self.parts.attributes.set(name, value);
     }
 
@@ -96,7 +88,7 @@ impl<'a> Request<'a> {
     #[must_use]
     pub fn limit(mut self, rule: impl Into<Cow<'a, str>>, limits: Limits) -> Self {
         let rule = rule.into();
-        let limits = Override::partial(self.parts.limits.get(&rule), limits);
+        let limits = Override::partial(self.own_override(&rule), limits);
         self.owned_parts().limits.set(rule, limits);
         self
     }
@@ -120,7 +112,7 @@ impl<'a> Request<'a> {
             }
         }
         for (rule, limits) in other.parts.limits.iter() {
-            if self.parts.limits.get(rule).is_none() {
+            if self.own_override(rule).is_none() {
                 self.owned_parts().limits.set(rule.into(), limits.clone());
             }
         }
@@ -130,7 +122,12 @@ impl<'a> Request<'a> {
     /// The value of an attribute, unless it is missing.
     #[inline(always)]
     pub fn get(&self, name: &str) -> Option<&Value<'a>> {
-        self.parts.attributes.get(name).filter(|value| !value.is_missing())
+        self.get_tagged(Tag::of(name), name)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_tagged(&self, tag: Tag, name: &str) -> Option<&Value<'a>> {
+        self.parts.attributes.get(tag, name).filter(|value| !value.is_missing())
     }
 
     /// What [`cost`](Self::cost) set, or 1.
@@ -164,7 +161,7 @@ impl<'a> Request<'a> {
     /// Whether it has limits for a rule, or says which rules apply.
     #[inline]
     pub(crate) fn names_rules(&self) -> bool {
-        !self.parts.limits.inline.is_empty() || self.parts.only.is_some()
+        !self.parts.limits.is_empty() || self.parts.only.is_some()
     }
 
     pub(crate) fn only(&self) -> Option<&[Cow<'a, str>]> {
@@ -177,7 +174,17 @@ impl<'a> Request<'a> {
 
     #[inline]
     pub(crate) fn override_of(&self, rule: Name) -> Option<&Override> {
-        if self.parts.limits.inline.is_empty() { None } else { self.parts.limits.get(rule.as_str()) }
+        if self.parts.limits.is_empty() { None } else { self.own_override(rule.as_str()) }
+    }
+
+    fn own_override(&self, rule: &str) -> Option<&Override> {
+        self.parts.limits.get(Tag::of(rule), rule)
+    }
+
+    #[inline(always)]
+    fn note_owned(&mut self, name: Cow<'a, str>, value: Value<'a>) -> (Cow<'a, str>, Value<'a>) {
+        self.owns |= matches!(name, Cow::Owned(_)) | value.is_owned() | self.parts.attributes.is_full();
+        (name, value)
     }
 
     /// For a change that may allocate.
@@ -186,22 +193,21 @@ impl<'a> Request<'a> {
         &mut self.parts
     }
 
+    #[inline(always)]
     fn take_parts(&mut self) -> Parts<'a> {
         mem::replace(&mut self.parts, Parts::new())
     }
-
-    #[inline(never)]
-    fn free(&mut self) {
-        drop(self.take_parts());
-    }
 }
+
+#[inline(never)]
+fn free(_: Parts<'_>) {}
 
 /// Most requests only borrow, and then dropping one takes a single test.
 impl Drop for Request<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.owns {
-            self.free();
+            free(self.take_parts());
         }
     }
 }
@@ -227,62 +233,5 @@ impl fmt::Debug for Request<'_> {
             .field("cost", &self.cost)
             .field("limits", &self.own_limits().collect::<Vec<_>>())
             .finish()
-    }
-}
-
-impl<'a, T, const N: usize> Named<'a, T, N> {
-    #[inline]
-    fn new() -> Self {
-        Self { inline: ArrayVec::new(), overflow: Vec::new() }
-    }
-
-    #[inline]
-    fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.inline.iter().chain(&self.overflow).map(|(name, value)| (&**name, value))
-    }
-
-    #[inline(always)]
-    fn get(&self, wanted: &str) -> Option<&T> {
-        let inline = self.inline.iter().find(|(name, _)| same(name.as_bytes(), wanted.as_bytes()));
-        inline.or_else(|| self.overflow.iter().find(|(name, _)| name == wanted)).map(|(_, value)| value)
-    }
-
-    /// Inlined so that the name and the value are built in their place, and not copied there.
-    #[inline(always)]
-    fn set(&mut self, name: Cow<'a, str>, value: T) {
-        if self.inline.is_full()
-            || self.inline.iter().any(|(other, _)| same(other.as_bytes(), name.as_bytes()))
-        {
-            self.replace_or_overflow(name, value);
-        } else {
-            self.inline.push((name, value));
-        }
-    }
-
-    #[cold]
-    fn replace_or_overflow(&mut self, name: Cow<'a, str>, value: T) {
-        match self.inline.iter_mut().chain(&mut self.overflow).find(|(other, _)| *other == name) {
-            Some((_, earlier)) => *earlier = value,
-            None => self.overflow.push((name, value)),
-        }
-    }
-
-    fn into_owned<U>(self, own: impl Fn(T) -> U) -> Named<'static, U, N> {
-        let own = |(name, value): (Cow<'a, str>, T)| (name.into_owned().into(), own(value));
-        Named {
-            inline: self.inline.into_iter().map(own).collect(),
-            overflow: self.overflow.into_iter().map(own).collect(),
-        }
-    }
-}
-
-/// Names and the values that they are tested for are mostly short, where a call to `memcmp` costs more than its work.
-#[inline(always)]
-pub(crate) fn same(one: &[u8], other: &[u8]) -> bool {
-    match one.len() {
-        len if len != other.len() => false,
-        2..4 => one.first_chunk::<2>() == other.first_chunk() && one.last() == other.last(),
-        4..=8 => one.first_chunk::<4>() == other.first_chunk() && one.last_chunk::<4>() == other.last_chunk(),
-        _ => one == other,
     }
 }

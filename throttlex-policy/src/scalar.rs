@@ -23,17 +23,12 @@ pub(crate) enum Scalar<'v> {
 impl<'v> Scalar<'v> {
     #[inline(always)]
     pub(crate) fn of(text: &'v str) -> Self {
-        match text.as_bytes().first() {
-            Some(b'0'..=b'9' | b'-' | b'+' | b':' | b'a'..=b'f' | b'A'..=b'F') => Self::parse(text),
-            _ => Self::Text(text.into()),
-        }
+        if is_only_text(text) { Self::Text(text.into()) } else { Self::parse(text) }
     }
 
     /// For text that starts as a number or an address can.
     fn parse(text: &'v str) -> Self {
-        // The first group of an IPv6 address has at most four digits.
-        let is_address = || text.bytes().take(5).any(|byte| matches!(byte, b':' | b'.'));
-        let meant = Self::number(text).or_else(|| is_address().then(|| Self::address(text))?);
+        let meant = Self::number(text).or_else(|| starts_as_address(text).then(|| Self::address(text))?);
         meant.unwrap_or(Self::Text(text.into()))
     }
 
@@ -101,6 +96,22 @@ impl<'v> Scalar<'v> {
     fn address(text: &str) -> Option<Self> {
         text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()))
     }
+}
+
+/// Whether its start shows that `text` is neither a number nor an address.
+#[inline(always)]
+pub(crate) fn is_only_text(text: &str) -> bool {
+    match text.as_bytes().first() {
+        Some(b'0'..=b'9' | b'-' | b'+' | b':') => false,
+        Some(b'a'..=b'f' | b'A'..=b'F') => !starts_as_address(text),
+        _ => true,
+    }
+}
+
+/// The first group of an IPv6 address has at most four digits.
+#[inline]
+fn starts_as_address(text: &str) -> bool {
+    text.bytes().take(5).any(|byte| matches!(byte, b':' | b'.'))
 }
 
 /// A decimal is keyed as its digits, which no other text can be.

@@ -6,8 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use arrayvec::ArrayString;
+use throttlex_core::{Key, KeyBytes};
 
-use crate::scalar::Scalar;
+use crate::scalar::{Scalar, is_only_text};
 
 /// The value of an attribute: text, a number or an address, or missing.
 ///
@@ -79,6 +80,22 @@ impl Value<'_> {
             Repr::V4(address) => Scalar::Address(address.into()),
             Repr::V6(address) => Scalar::Address(address.into()),
         })
+    }
+
+    /// The key of its [`scalar`](Self::scalar). Empty text has none.
+    #[inline(always)]
+    pub(crate) fn to_key(&self) -> Option<KeyBytes> {
+        match &self.0 {
+            Repr::Text(text) if is_only_text(text) => {
+                if text.is_empty() {
+                    None
+                } else {
+                    Some(text.to_key_bytes())
+                }
+            }
+            Repr::V4(address) => Some(address.to_key_bytes()),
+            _ => Some(self.scalar()?.to_key_bytes()),
+        }
     }
 
     /// Calls `read` with the value spelled out, with no allocation.

@@ -31,10 +31,10 @@ impl Forecast {
             return None;
         }
         let ahead: Few<Ahead> = plan.claims.iter().map(|claim| claim.row()).map(ahead).collect();
-        let (mut costs, mut steps, mut limits) = (SmallVec::new(), Few::new(), Few::<LimitCheck>::new());
+        let (mut costs, mut steps, mut limits) = (SmallVec::new(), Few::new(), Few::new());
         for (claim, ahead) in plan.claims.iter().zip(&ahead) {
             let start = limits.len();
-            prices.push_charges(claim.limits, &mut limits);
+            prices.push_checks(claim.limits, &mut limits);
             for (LimitCheck { charge, .. }, (limit, quota)) in
                 limits[start..].iter_mut().zip(claim.limits.entries())
             {

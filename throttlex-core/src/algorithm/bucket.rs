@@ -23,12 +23,12 @@ pub struct Bucket {
 
 impl Meter for Bucket {
     fn used_at(&self, quota: &Quota, now: Micros) -> u64 {
-        self.level_at(quota, now).checked_sub(1).map_or(0, |less| less.divide(quota.period()) + 1)
+        self.level_at(quota, now).checked_sub(1).map_or(0, |less| quota.period().quotient(less) + 1)
     }
 
     #[inline(always)]
     fn fit(&self, quota: &Quota, now: Micros, cost: u64) -> Fit {
-        match self.level(quota, now).judge(cost) {
+        match Level::wide(quota, self.level_at(quota, now)).judge(cost) {
             Fit::After(wait) => Fit::After(self.at.saturating_sub(now) + wait),
             fit => fit,
         }
@@ -36,7 +36,7 @@ impl Meter for Bucket {
 
     #[inline(always)]
     fn standing(&self, quota: &Quota, now: Micros) -> Standing {
-        let Standing { remaining, reset_after } = self.level(quota, now).standing();
+        let Standing { remaining, reset_after } = Level::wide(quota, self.level_at(quota, now)).standing();
         let standstill = if reset_after > 0 { self.at.saturating_sub(now) } else { 0 };
         Standing { remaining, reset_after: standstill + reset_after }
     }
@@ -88,28 +88,32 @@ impl Bucket {
         self.used = self.level_at(quota, now);
         self.at = self.at.max(now);
     }
-
-    #[inline(always)]
-    fn level(&self, quota: &Quota, now: Micros) -> Level<u128> {
-        Level::new(quota, quota.algorithm() == Algorithm::Leaky, self.level_at(quota, now))
-    }
 }
 
-/// A bucket at one moment.
-pub(crate) struct Level<W> {
+/// A bucket at one moment, in integers of the type `W`, with divisors of the type `D`. Nearly all buckets fit 64 bits,
+/// which take far fewer instructions than 128.
+pub(crate) struct Level<W, D> {
     /// The cost in use, times the period.
     pub(crate) used: W,
-    count: u64,
     capacity: u64,
     period: Micros,
     is_leaky: bool,
+    /// The count and the period.
+    divisors: [D; 2],
 }
 
-impl<W: Width> Level<W> {
+impl Level<u128, u64> {
     #[inline(always)]
-    pub(crate) fn new(quota: &Quota, is_leaky: bool, used: W) -> Self {
+    pub(crate) fn wide(quota: &Quota, used: u128) -> Self {
+        Self::new(quota, quota.algorithm() == Algorithm::Leaky, used, [quota.count(), quota.period()])
+    }
+}
+
+impl<W: Width, D: Divide<W>> Level<W, D> {
+    #[inline(always)]
+    pub(crate) fn new(quota: &Quota, is_leaky: bool, used: W, divisors: [D; 2]) -> Self {
         // A bucket has no calendar, so that word is its capacity.
-        Self { used, count: quota.count(), capacity: quota.word(), period: quota.period(), is_leaky }
+        Self { used, capacity: quota.word(), period: quota.period(), is_leaky, divisors }
     }
 
     #[inline(always)]
@@ -125,7 +129,7 @@ impl<W: Width> Level<W> {
             return Standing { remaining: self.capacity, reset_after: 0 };
         }
         let used =
-            if self.is_leaky { self.capacity } else { (self.used - W::from(1)).divide(self.period) + 1 };
+            if self.is_leaky { self.capacity } else { self.divisors[1].quotient(self.used - W::from(1)) + 1 };
         Standing { remaining: self.capacity.saturating_sub(used), reset_after: self.time_to_drain(self.used) }
     }
 
@@ -143,30 +147,39 @@ impl<W: Width> Level<W> {
     /// `amount` is above 0.
     #[inline(always)]
     fn time_to_drain(&self, amount: W) -> Micros {
-        (amount - W::from(1)).divide(self.count) + 1
+        self.divisors[0].quotient(amount - W::from(1)) + 1
     }
 }
 
-/// An integer that holds a bucket's capacity times its period. Nearly all fit 64 bits, which take far fewer instructions.
+/// An integer for a bucket's level.
 pub(crate) trait Width:
     Copy + Ord + From<u64> + TryInto<u64> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
 {
-    fn divide(self, divisor: u64) -> u64;
 }
 
-impl Width for u64 {
+impl Width for u64 {}
+impl Width for u128 {}
+
+/// A divisor of integers of the type `W`. 0 counts as 1.
+pub(crate) trait Divide<W> {
+    fn quotient(&self, dividend: W) -> u64;
+}
+
+impl Divide<u128> for u64 {
+    /// Division in 128 bits is a library call, and ordinary limits never need it.
     #[inline(always)]
-    fn divide(self, divisor: u64) -> u64 {
-        self / divisor.max(1)
+    fn quotient(&self, dividend: u128) -> u64 {
+        let divisor = *self.max(&1);
+        u64::try_from(dividend)
+            .map_or_else(|_| (dividend / u128::from(divisor)) as u64, |narrow| narrow / divisor)
     }
 }
 
-impl Width for u128 {
-    /// Division in 128 bits is a library call, and ordinary limits never need it.
+#[cfg(feature = "stores")]
+impl Divide<u64> for &crate::divisor::Divisor {
     #[inline(always)]
-    fn divide(self, divisor: u64) -> u64 {
-        u64::try_from(self)
-            .map_or_else(|_| (self / u128::from(divisor.max(1))) as u64, |narrow| narrow.divide(divisor))
+    fn quotient(&self, dividend: u64) -> u64 {
+        self.divide(dividend).0
     }
 }
 

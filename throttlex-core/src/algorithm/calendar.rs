@@ -80,7 +80,13 @@ pub(crate) fn window_end(period: Micros, time: Micros) -> Micros {
     if period == MONTH {
         return first_day(month_of((time / DAY) as i64) + 1) as Micros * DAY;
     }
-    time + period - (time + period - origin(period)) % period
+    span_end(period, time, |time| time % period)
+}
+
+/// The same for a period that is no month. `remainder` divides by it.
+#[inline(always)]
+pub(crate) fn span_end(period: Micros, time: Micros, remainder: impl FnOnce(Micros) -> Micros) -> Micros {
+    time + period - remainder(time + period - origin(period))
 }
 
 /// Weeks start on a Monday, and the epoch fell on a Thursday.

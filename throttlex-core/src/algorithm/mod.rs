@@ -18,9 +18,9 @@ mod usage;
 
 pub(crate) use any_meter::AnyMeter;
 pub use bucket::Bucket;
+pub(crate) use bucket::Divide;
 #[cfg(feature = "stores")]
-pub(crate) use bucket::Level;
-pub(crate) use bucket::Width;
+pub(crate) use bucket::{Level, Width};
 #[cfg(feature = "stores")]
 pub(crate) use concurrent::Counter;
 pub use concurrent::{Slot, Slots};

@@ -23,18 +23,17 @@ impl MemoryStore {
         row: &RowId,
         charges: impl Iterator<Item = (&'c CompiledCharge, &'c Receipt)>,
     ) -> bool {
-        let (address, mut lock, mut frees) = (Address::new(self.table(), *row), None, false);
+        let (address, mut frees) = (Address::new(self.table(), *row), false);
+        let shard = &mut *self.table().lock(self.table().shard_of(address.hash));
         for (charge, receipt) in charges {
             let is_slots = charge.quota.algorithm() == Algorithm::Concurrent;
-            if !is_slots && *receipt != sole_receipt(receipt.at) {
-                continue;
-            }
-            let shard = lock.get_or_insert_with(|| self.table().lock(self.table().shard_of(address.hash)));
             match address.find_exact(shard, charge.fingerprint()) {
-                Some((entry, _)) if !is_slots => entry.close_receipt(receipt.at),
+                Some((entry, _)) if !is_slots && *receipt == sole_receipt(receipt.at) => {
+                    entry.close_receipt(receipt.at)
+                }
+                _ if !is_slots => {}
                 Some((entry, _)) if !entry.is_unpacked() => free_packed(entry, charge, receipt),
-                _ if is_slots => self.free_slots(shard, &address, charge, receipt),
-                _ => {}
+                _ => self.free_slots(shard, &{ address }, charge, receipt),
             }
             frees |= is_slots;
         }

@@ -4,10 +4,12 @@ use super::entry::{Address, Entry, Shard, Shared};
 use super::packed::{Held, OPEN, sole_receipt};
 use super::store::MemoryStore;
 use super::unpacked::{Body, Unpacked};
-use crate::algorithm::calendar::window_end;
-use crate::algorithm::{Fit, Level, Meter, Standing, Usage, Width, WindowNow};
+use crate::algorithm::calendar::{span_end, window_end};
+use crate::algorithm::{Divide, Fit, Level, Meter, Standing, Usage, Width, WindowNow};
+use crate::divisor::Divisor;
 use crate::limit::Algorithm;
 use crate::limit_check::CompiledCharge;
+use crate::quota::MONTH;
 use crate::request::{Charge, Mode, Outcome, Receipt};
 use crate::tally::Tally;
 use crate::time::Micros;
@@ -24,9 +26,13 @@ pub(super) enum Step {
     Take,
 }
 
-/// Takes a limit through a step. It is chosen when the limit is compiled.
+/// How a limit is taken through a step, worked out when it is compiled.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Checker(fn(&mut Pass<'_>, &mut Shard, &CompiledCharge));
+pub(crate) struct Checker {
+    check: fn(&mut Pass<'_>, &mut Shard, &CompiledCharge),
+    count: Divisor,
+    period: Divisor,
+}
 
 /// Does so for one algorithm, on an entry as it lies. `None` if that is not enough, and the entry is unchanged.
 pub(super) type CheckEntry = fn(&mut Pass<'_>, &mut Entry, &mut Shared, &CompiledCharge) -> Option<()>;
@@ -57,21 +63,22 @@ impl Checker {
         let fits_word = quota.capacity().checked_mul(quota.period()).is_some_and(|full| full < OPEN);
         macro_rules! by {
             ($check_entry:expr) => {
-                Self(|pass, shard, charge| pass.check_with(shard, charge, $check_entry))
+                |pass, shard, charge| pass.check_with(shard, charge, $check_entry)
             };
         }
-        match quota.algorithm() {
+        let check: fn(&mut Pass<'_>, &mut Shard, &CompiledCharge) = match quota.algorithm() {
             // The slice of a lease needs a `Tally`, as a plug-in does.
             _ if *up_to > 0 => by!(|_, _, _, _| None),
             Algorithm::Custom => by!(|_, _, _, _| None),
-            Algorithm::Bucket if fits_word => by!(bucket::<u64, false>),
-            Algorithm::Bucket => by!(bucket::<u128, false>),
-            Algorithm::Leaky => by!(bucket::<u128, true>),
+            Algorithm::Bucket if fits_word => by!(narrow_bucket),
+            Algorithm::Bucket | Algorithm::Leaky => by!(any_bucket),
             Algorithm::Fixed if quota.has_calendar() => by!(calendar_window),
-            Algorithm::Fixed => by!(window),
+            Algorithm::Fixed if quota.period() == MONTH => by!(month_window),
+            Algorithm::Fixed => by!(span_window),
             Algorithm::Sliding => by!(sliding),
             Algorithm::Concurrent => by!(slots),
-        }
+        };
+        Self { check, count: Divisor::new(quota.count()), period: Divisor::new(quota.period()) }
     }
 }
 
@@ -102,7 +109,7 @@ impl<'a> Pass<'a> {
     #[inline(always)]
     pub(super) fn check(&mut self, shard: &mut Shard, charge: &CompiledCharge, step: Step) -> &mut Outcome {
         self.step = step;
-        charge.checker().0(self, shard, charge);
+        (charge.checker().check)(self, shard, charge);
         &mut self.outcome
     }
 
@@ -129,11 +136,11 @@ impl<'a> Pass<'a> {
 
     /// Answers a step that takes nothing.
     #[inline(always)]
-    fn report(&mut self, fit: Fit, standing: impl FnOnce() -> Standing) -> Option<()> {
+    fn report(&mut self, fit: Fit, standing: Standing) -> Option<()> {
         match self.step {
             Step::Judge => self.outcome.fit = fit,
             Step::Take if fit != Fit::Now => return None,
-            _ => self.outcome = Outcome { fit, standing: standing(), ..Outcome::default() },
+            _ => self.outcome = Outcome { fit, standing, ..Outcome::default() },
         }
         Some(())
     }
@@ -145,7 +152,7 @@ impl<'a> Pass<'a> {
         entry: &mut Entry,
         (word, epoch): (u64, u64),
         cost: u64,
-        standing: impl FnOnce() -> Standing,
+        standing: Standing,
     ) -> Option<()> {
         if self.holds {
             // A packed entry has no room for a ticket.
@@ -155,7 +162,7 @@ impl<'a> Pass<'a> {
         } else if self.stores {
             entry.repack(self.now, word)?;
         }
-        (self.outcome.fit, self.outcome.taken, self.outcome.standing) = (Fit::Now, cost, standing());
+        (self.outcome.fit, self.outcome.taken, self.outcome.standing) = (Fit::Now, cost, standing);
         Some(())
     }
 
@@ -164,41 +171,86 @@ impl<'a> Pass<'a> {
     fn count_in(&mut self, entry: &mut Entry, mut window: WindowNow, cost: u64, is_open: bool) -> Option<()> {
         let fit = window.judge(cost);
         if !self.takes(cost, fit) {
-            return self.report(fit, || window.standing());
+            return self.report(fit, window.standing());
         }
         is_open.then_some(())?;
         window.used += cost;
-        self.admit(entry, (window.used, sole_receipt(self.now).epoch), cost, || window.standing())
+        self.admit(entry, (window.used, sole_receipt(self.now).epoch), cost, window.standing())
     }
 }
 
+/// A token bucket whose capacity times its period fits a word.
 #[inline(always)]
-fn bucket<W: Width, const IS_LEAKY: bool>(
+fn narrow_bucket(
     pass: &mut Pass<'_>,
     entry: &mut Entry,
     _: &mut Shared,
     charge: &CompiledCharge,
 ) -> Option<()> {
-    let ((at, word), cost) = (entry.packed_by(pass.now)?, pass.cost(charge));
-    let used = word.saturating_sub((pass.now - at).saturating_mul(charge.quota.count()));
-    let mut level = Level::new(&charge.quota, IS_LEAKY, W::from(used));
-    let fit = level.judge(cost);
-    if !pass.takes(cost, fit) {
-        return pass.report(fit, || level.standing());
-    }
-    level.add(cost);
-    let word = level.used.try_into().ok().filter(|word| *word < OPEN)?;
-    pass.admit(entry, (word, sole_receipt(pass.now).epoch), cost, || level.standing())
+    let Checker { count, period, .. } = charge.checker();
+    bucket(pass, entry, charge, |used| Level::new(&charge.quota, false, used, [count, period]))
 }
 
 #[inline(always)]
-fn window(pass: &mut Pass<'_>, entry: &mut Entry, _: &mut Shared, charge: &CompiledCharge) -> Option<()> {
-    let ((at, word), quota, now) = (entry.packed_by(pass.now)?, &charge.quota, pass.now);
-    let (used, end) = match window_end(quota.period(), at) {
+fn any_bucket(pass: &mut Pass<'_>, entry: &mut Entry, _: &mut Shared, charge: &CompiledCharge) -> Option<()> {
+    bucket(pass, entry, charge, |used| Level::wide(&charge.quota, used.into()))
+}
+
+#[inline(always)]
+fn bucket<W: Width, D: Divide<W>>(
+    pass: &mut Pass<'_>,
+    entry: &mut Entry,
+    charge: &CompiledCharge,
+    level: impl FnOnce(u64) -> Level<W, D>,
+) -> Option<()> {
+    let ((at, word), cost) = (entry.packed_by(pass.now)?, pass.cost(charge));
+    let mut level = level(word.saturating_sub((pass.now - at).saturating_mul(charge.quota.count())));
+    let fit = level.judge(cost);
+    if !pass.takes(cost, fit) {
+        return pass.report(fit, level.standing());
+    }
+    level.add(cost);
+    let word = level.used.try_into().ok().filter(|word| *word < OPEN)?;
+    pass.admit(entry, (word, sole_receipt(pass.now).epoch), cost, level.standing())
+}
+
+#[inline(always)]
+fn span_window(
+    pass: &mut Pass<'_>,
+    entry: &mut Entry,
+    _: &mut Shared,
+    charge: &CompiledCharge,
+) -> Option<()> {
+    let (period, now) = (charge.quota.period(), pass.now);
+    let end = span_end(period, now, |time| charge.checker().period.divide(time).1);
+    let (at, word) = entry.packed_by(now)?;
+    let used = if end <= at + period { word } else { 0 };
+    pass.count_in(
+        entry,
+        WindowNow { used, count: charge.quota.count(), left: end - now },
+        pass.cost(charge),
+        true,
+    )
+}
+
+#[inline(always)]
+fn month_window(
+    pass: &mut Pass<'_>,
+    entry: &mut Entry,
+    _: &mut Shared,
+    charge: &CompiledCharge,
+) -> Option<()> {
+    let ((at, word), now) = (entry.packed_by(pass.now)?, pass.now);
+    let (used, end) = match window_end(MONTH, at) {
         end if now < end => (word, end),
-        _ => (0, window_end(quota.period(), now)),
+        _ => (0, window_end(MONTH, now)),
     };
-    pass.count_in(entry, WindowNow { used, count: quota.count(), left: end - now }, pass.cost(charge), true)
+    pass.count_in(
+        entry,
+        WindowNow { used, count: charge.quota.count(), left: end - now },
+        pass.cost(charge),
+        true,
+    )
 }
 
 /// Its label has the end of its window, so it needs another label after that.
@@ -236,10 +288,10 @@ fn sliding(
     };
     // A log that is full denies a cost of 1 until its oldest entry expires, whatever its other entries are.
     if full.contains(&now) && cost == 1 {
-        return pass.report(Fit::After(full.end - now), || Standing {
-            remaining: 0,
-            reset_after: full.start + quota.period() - now,
-        });
+        return pass.report(
+            Fit::After(full.end - now),
+            Standing { remaining: 0, reset_after: full.start + quota.period() - now },
+        );
     }
     log(pass, entry, shared, charge)
 }
@@ -256,7 +308,7 @@ fn log(pass: &mut Pass<'_>, entry: &mut Entry, shared: &mut Shared, charge: &Com
     (log.at <= now && *approximate_until <= now).then_some(())?;
     let fit = log.judge(quota, now, cost);
     if !pass.takes(cost, fit) {
-        return pass.report(fit, || log.standing(quota, now));
+        return pass.report(fit, log.standing(quota, now));
     }
     (pass.stores && !pass.holds && !log.may_allocate()).then_some(())?;
     log.add(quota, now, cost);
@@ -272,8 +324,8 @@ fn slots(pass: &mut Pass<'_>, entry: &mut Entry, _: &mut Shared, charge: &Compil
     let fit = held.counter.judge(quota, now, cost);
     // Only a permit takes slots.
     if !pass.takes(cost, fit) || !pass.holds {
-        return pass.report(fit, || held.counter.standing(quota, now));
+        return pass.report(fit, held.counter.standing(quota, now));
     }
     held.counter.add(quota, now, cost);
-    pass.admit(entry, (held.pack()?, held.epoch), cost, || held.counter.standing(quota, now))
+    pass.admit(entry, (held.pack()?, held.epoch), cost, held.counter.standing(quota, now))
 }

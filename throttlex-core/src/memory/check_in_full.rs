@@ -10,6 +10,7 @@ use crate::algorithm::Fit;
 use crate::limit::Algorithm;
 use crate::limit_check::CompiledCharge;
 use crate::request::{Charge, Outcome};
+use crate::table::Entry as _;
 use crate::tally::Tally;
 use crate::time::MAX_CLOCK_SKEW;
 use crate::troughs::{Before, Troughs};
@@ -24,7 +25,7 @@ impl Pass<'_> {
         check_entry: CheckEntry,
     ) {
         let found = self.address.find_exact(shard, charge.fingerprint());
-        if let Some((entry, shared)) = found.filter(|(entry, _)| entry.is_unpacked() && self.stores)
+        if let Some((entry, shared)) = found.filter(|_| self.stores)
             && let Some(grown) = self.check_in_place(entry, shared, charge)
         {
             if grown != 0 {
@@ -48,16 +49,21 @@ impl Pass<'_> {
         shared: &mut Shared,
         charge: &CompiledCharge,
     ) -> Option<isize> {
-        let (now, epoch) = (self.now, if self.holds { shared.next_epoch() } else { 0 });
+        let (now, before) = (self.now, entry.heap_bytes(shared));
+        if charge.quota.algorithm() == Algorithm::Sliding && entry.packed_by(now).is_some() {
+            // It is about to get a second admission.
+            shared.unpack_in_place(entry);
+        }
+        entry.is_unpacked().then_some(())?;
+        let epoch = if self.holds { shared.next_epoch() } else { 0 };
         let unpacked = shared.unpacked_mut(entry);
         self.approximate |= unpacked.is_approximate(now);
-        let before = unpacked.heap_bytes();
         let Unpacked { body: Body::Tally(tally), troughs, .. } = unpacked else { return None };
         let has_ended = tally.quota.has_calendar() && tally.quota.stored_end() <= Some(now);
         (tally.usage.at() <= now + MAX_CLOCK_SKEW && !has_ended).then_some(())?;
         self.check_tally(tally, troughs, epoch, charge);
         entry.summarize_all(unpacked, now);
-        Some(unpacked.heap_bytes() as isize - before as isize)
+        Some(entry.heap_bytes(shared) as isize - before as isize)
     }
 
     /// State that has given no receipt yet gets the `epoch`.
@@ -74,13 +80,17 @@ impl Pass<'_> {
         self.outcome.standing = tally.standing(&charge.quota, now);
     }
 
-    #[cold]
+    /// State that no longer fits is stored anew, as any other is that needs room.
+    #[inline(never)]
     fn make_room_for_growth(&mut self, shard: &mut Shard, charge: &Charge, bytes: isize) {
         let address = &{ self.address };
         shard.account(address.row.rule, bytes, 0);
-        if let Some(index) = address.find(shard, &Kind::of(charge)) {
+        let room = self.store.room(address, self.now);
+        if !shard.is_within(&room)
+            && let Some(index) = address.find(shard, &Kind::of(charge))
+        {
             let unpacked = entry::take(shard, index);
-            address.put(shard, &self.store.room(address, self.now), unpacked, false);
+            address.put(shard, &room, unpacked, false);
             self.evicted += self.store.count_evictions(shard);
         }
     }

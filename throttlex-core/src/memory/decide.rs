@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::mem::{replace, take};
 
-use smallvec::{Array, SmallVec};
+use smallvec::SmallVec;
 
 use super::check::{Pass, Step};
 use super::entry::{Address, Shard};
@@ -46,7 +46,10 @@ pub trait Answers {
     fn rule(&mut self, _rule: &RuleCheck<'_>) {}
 }
 
-impl<A: Array<Item = Outcome>> Answers for SmallVec<A> {
+/// One for each limit of a request.
+pub type Outcomes = SmallVec<[Outcome; 4]>;
+
+impl Answers for Outcomes {
     #[inline(always)]
     fn limit(&mut self, _: &RowId, _: &CompiledCharge, outcome: &Outcome, _: bool) {
         self.push(*outcome);
@@ -62,26 +65,10 @@ impl<'a> RuleCheck<'a> {
 }
 
 impl MemoryStore {
-    /// Decides a request of one rule, as [`decide_rules`](Self::decide_rules) does.
-    #[inline(always)]
-    pub fn decide_rule(
-        &self,
-        mode: &Mode,
-        own: u64,
-        mut rule: RuleCheck<'_>,
-        answers: &mut impl Answers,
-    ) -> (bool, u64) {
-        let (table, now) = (self.table(), self.now_after_sweep());
-        let address = Address::new(table, rule.address.row);
-        let (mut pass, mut request) = (Pass::new(self, mode, own, address, now), Request::new(mode));
-        let mut shard = table.lock(table.shard_of(address.hash));
-        request.judge(&mut pass, &mut shard, &mut rule, 0);
-        request.charge(&mut pass, &mut shard, &mut rule, 0, answers);
-        (request.admitted, pass.evicted)
-    }
-
     /// Decides as [`Store::decide`](crate::Store::decide) does, with the request's `own` cost for the charges that
     /// [take it](CompiledCharge::cost_with). Returns whether the request is admitted, and how many keys were evicted.
+    ///
+    /// It is compiled into its caller, so that the answers are written where they are read.
     #[inline(always)]
     pub fn decide_rules(
         &self,
@@ -90,11 +77,16 @@ impl MemoryStore {
         rules: &mut [RuleCheck<'_>],
         answers: &mut impl Answers,
     ) -> (bool, u64) {
-        let (mut pass, mut request, mut locks) = (
-            Pass::new(self, mode, own, Address::default(), self.now_after_sweep()),
-            Request::new(mode),
-            SmallVec::new(),
-        );
+        let (table, now, mut request) = (self.table(), self.now_after_sweep(), Request::new(mode));
+        if let [rule] = rules {
+            let address = Address::new(table, rule.address.row);
+            let mut shard = table.lock(table.shard_of(address.hash));
+            let mut pass = Pass::new(self, mode, own, address, now);
+            request.judge(&mut pass, &mut shard, rule, 0);
+            request.charge(&mut pass, &mut shard, rule, 0, answers);
+            return (request.admitted, pass.evicted);
+        }
+        let (mut pass, mut locks) = (Pass::new(self, mode, own, Address::default(), now), SmallVec::new());
         self.lock_all(rules, &mut locks);
         let shards = &mut locks[..];
         for (index, rule) in rules.iter_mut().enumerate() {
@@ -109,13 +101,25 @@ impl MemoryStore {
         (request.admitted, pass.evicted)
     }
 
+    /// As [`decide_rules`](Self::decide_rules), for charges whose costs are set. It appends their `outcomes`.
+    #[inline(never)]
+    pub fn decide_outcomes(
+        &self,
+        mode: &Mode,
+        rules: &mut [RuleCheck<'_>],
+        outcomes: &mut Outcomes,
+    ) -> (bool, u64) {
+        self.decide_rules(mode, 0, rules, outcomes)
+    }
+
     /// Locks in rising order, so that overlapping requests cannot deadlock.
     #[inline(always)]
     fn lock_all<'a>(&'a self, rules: &mut [RuleCheck<'_>], locks: &mut SmallVec<[SpinGuard<'a, Shard>; 8]>) {
         let (table, mut next) = (self.table(), usize::MAX);
         for RuleCheck { address, .. } in &mut *rules {
             address.hash = table.hash(&address.row);
-            next = next.min(table.shard_of(address.hash));
+            let own = table.shard_of(address.hash);
+            next = select_unpredictable(own < next, own, next);
         }
         while next != usize::MAX {
             let (shard, index) = (replace(&mut next, usize::MAX), locks.len());
@@ -124,7 +128,7 @@ impl MemoryStore {
             for RuleCheck { address, lock, .. } in &mut *rules {
                 let own = table.shard_of(address.hash);
                 *lock = select_unpredictable(own == shard, index, *lock);
-                next = next.min(select_unpredictable(own > shard, own, usize::MAX));
+                next = select_unpredictable((own > shard) & (own < next), own, next);
             }
         }
     }

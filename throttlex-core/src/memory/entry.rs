@@ -50,6 +50,8 @@ pub(super) struct Shared {
     /// The epoch that was last given to receipts.
     epoch: u32,
     slab: Slab<Unpacked>,
+    /// Whether the shard has been at its budget since the slab was last empty.
+    has_lacked_bytes: bool,
     labels: Labels,
     pub(super) sketches: Sketches,
 }
@@ -81,6 +83,30 @@ impl Shared {
     #[inline(always)]
     pub(super) fn unpacked_mut(&mut self, entry: &Entry) -> &mut Unpacked {
         &mut self.slab[entry.place()]
+    }
+
+    /// Moves the state of a packed entry to the slab. The caller accounts for the bytes.
+    #[inline]
+    pub(super) fn unpack_in_place(&mut self, entry: &mut Entry) {
+        let unpacked = entry.unpack(self);
+        self.labels.release(entry.number());
+        (entry.head, entry.word) = (UNPACKED, self.keep(unpacked));
+    }
+
+    /// Gives state a place in the slab, which grows in small steps so that few places are vacant.
+    #[inline(always)]
+    fn keep(&mut self, unpacked: Unpacked) -> u64 {
+        if self.slab.len() == self.slab.capacity() {
+            self.slab.reserve_exact(self.slab.len() / 8 + self.slab.len().clamp(1, self.spare_places()));
+        }
+        self.bans += u32::from(matches!(unpacked.body, Body::Bans(_)));
+        self.slab.insert(unpacked) as u64
+    }
+
+    /// How many places may be vacant besides those that its entries are counted for. A few spare a small slab most of
+    /// its growing. At the budget they would keep an eviction from freeing anything.
+    fn spare_places(&self) -> usize {
+        if self.has_lacked_bytes { 1 } else { 8 }
     }
 
     #[inline(always)]
@@ -259,14 +285,16 @@ impl table::Entry for Entry {
 
     #[inline]
     fn shared_bytes(Shared { labels, slab, .. }: &Shared) -> usize {
-        labels.heap_bytes()
-            + (slab.capacity() * size_of::<Unpacked>()).saturating_sub(slab.len() * PLACE_BYTES)
+        let uncounted = slab.capacity().saturating_sub(slab.len() + slab.len() / 4 + 1);
+        labels.heap_bytes() + uncounted * size_of::<Unpacked>()
     }
 
-    /// Moves the slab to a smaller one, once it has more vacant places than its entries are counted for.
+    /// Moves the slab to a smaller one, once it has too many vacant places.
     #[inline]
-    fn compact<'e>(Shared { slab, .. }: &mut Shared, entries: impl Iterator<Item = &'e mut Self>) {
-        if slab.capacity() > slab.len() + slab.len() / 4 + 4 {
+    fn compact<'e>(shared: &mut Shared, entries: impl Iterator<Item = &'e mut Self>, lacks_bytes: bool) {
+        shared.has_lacked_bytes |= lacks_bytes;
+        let (spare, slab) = (shared.spare_places(), &mut shared.slab);
+        if slab.capacity() > slab.len() + slab.len() / 4 + spare {
             let mut old = std::mem::replace(slab, Slab::with_capacity(slab.len() + slab.len() / 8));
             for entry in entries.filter(|entry| entry.is_unpacked()) {
                 let place = slab.insert(old.remove(entry.place()));
@@ -277,7 +305,7 @@ impl table::Entry for Entry {
 
     fn sweep_shared(shared: &mut Shared, now: Micros) {
         if shared.slab.is_empty() {
-            shared.slab = Slab::new();
+            (shared.slab, shared.has_lacked_bytes) = (Slab::new(), false);
         }
         shared.labels.sweep();
         shared.sketches.sweep(now);
@@ -388,13 +416,9 @@ impl Address {
         {
             (entry.head, entry.word) = (at << NUMBER_BITS | u64::from(number), word);
         } else {
-            if shared.slab.len() == shared.slab.capacity() {
-                shared.slab.reserve_exact(shared.slab.len() / 8 + 2);
-            }
-            entry.word = shared.slab.vacant_key() as u64;
-            entry.summarize_all(&unpacked, room.now);
-            shared.bans += u32::from(matches!(unpacked.body, Body::Bans(_)));
-            shared.slab.insert(unpacked);
+            entry.word = shared.keep(unpacked);
+            let unpacked = shared.unpacked_mut(&entry);
+            entry.summarize_all(unpacked, room.now);
         }
         shard.insert(room, entry);
     }

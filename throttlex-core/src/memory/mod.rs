@@ -16,5 +16,5 @@ mod store;
 mod unpacked;
 
 pub(crate) use check::Checker;
-pub use decide::{Answers, RuleCheck};
+pub use decide::{Answers, Outcomes, RuleCheck};
 pub use store::{MemoryStats, MemoryStore};

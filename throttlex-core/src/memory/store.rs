@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 
-use super::decide::RuleCheck;
+use super::decide::{Outcomes, RuleCheck};
 use super::entry::{Address, Entry, Shard};
 use crate::algorithm::Fit;
 use crate::amendment::Amendment;
@@ -141,8 +141,8 @@ impl MemoryStore {
         let mut rules: Few<RuleCheck<'_>> = (charges.parts.iter().zip(&compiled))
             .map(|(part, own)| RuleCheck::new(RowId::new(&part.scope, &part.key), own, part.ban.unwrap_or(0)))
             .collect();
-        let mut outcomes: Few<Outcome> = Few::new();
-        self.decide_rules(&charges.mode, 0, &mut rules, &mut outcomes);
+        let mut outcomes = Outcomes::new();
+        self.decide_outcomes(&charges.mode, &mut rules, &mut outcomes);
         let lacks_room = |(charge, outcome): (&CompiledCharge, &Outcome)| {
             outcome.fit == Fit::Never && charge.cost <= charge.quota.capacity()
         };

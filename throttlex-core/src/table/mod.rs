@@ -76,9 +76,12 @@ pub trait Entry: Sized {
         0
     }
 
-    /// Lets `shared` free the places of entries that have gone, if there are many.
-    fn compact<'e>(_shared: &mut Self::Shared, _entries: impl Iterator<Item = &'e mut Self>)
-    where
+    /// Lets `shared` free the places of entries that have gone, if there are many or the shard lacks bytes.
+    fn compact<'e>(
+        _shared: &mut Self::Shared,
+        _entries: impl Iterator<Item = &'e mut Self>,
+        _lacks_bytes: bool,
+    ) where
         Self: 'e,
     {
     }

@@ -10,6 +10,8 @@ use crate::time::Micros;
 
 /// How many entries one call evicts or shrinks at most.
 const MOST_VICTIMS: usize = 4;
+/// From this many buckets in a shard, a whole table is too large for a processor's own caches.
+const LARGE: usize = 256;
 
 /// One hash table of a [`Table`](super::Table). An index names an entry until the next one is inserted or
 /// room is made.
@@ -88,6 +90,13 @@ impl<E: Entry> Shard<E> {
     /// The entry with this hash that is `wanted`, for a change that leaves its size as it is.
     #[inline(always)]
     pub fn find_mut(&mut self, hash: u64, wanted: impl Fn(&E) -> bool) -> Option<(&mut E, &mut E::Shared)> {
+        // A search waits for the table's tags before it reads an entry, which in a large table is one cache miss after
+        // another. Most entries lie in the bucket that their hash names, so that is fetched meanwhile.
+        if self.buckets() >= LARGE {
+            std::hint::black_box(
+                self.entries.get_bucket(hash as usize & (self.buckets() - 1)).is_some_and(&wanted),
+            );
+        }
         Some((self.entries.find_mut(hash, wanted)?, &mut self.shared))
     }
 
@@ -136,17 +145,29 @@ impl<E: Entry> Shard<E> {
         entry
     }
 
+    /// Whether it is within its budget, and its table need not grow.
+    #[inline]
+    pub(crate) fn is_within(&self, room: &Room) -> bool {
+        self.bytes() <= room.limit && !self.is_crowded()
+    }
+
+    /// A little below the table's own bound, which leaves slack for tombstones and for a search for room.
+    #[inline]
+    fn is_crowded(&self) -> bool {
+        self.entries.len() >= self.buckets() * 13 / 16
+    }
+
     /// Makes room for an entry that has allocated `bytes`, and says whether there is now. It takes that from
     /// rules that hold more than the entry's own and, if it `displaces_own`, from that rule too.
     pub fn make_room(&mut self, room: &Room, bytes: usize, displaces_own: bool) -> bool {
         for victim in 0..=MOST_VICTIMS {
-            E::compact(&mut self.shared, self.entries.iter_mut());
             let (len, buckets, table) = (self.entries.len(), self.buckets(), self.entries.allocation_size());
-            let free = room.limit.checked_sub(self.bytes() + bytes);
-            // A little below the table's own bound, which leaves slack for tombstones and for a search for room.
-            let crowded = len >= buckets * 13 / 16;
+            let free = room.limit.checked_sub(self.bytes() + bytes).or_else(|| {
+                E::compact(&mut self.shared, self.entries.iter_mut(), true);
+                room.limit.checked_sub(self.bytes() + bytes)
+            });
             match free {
-                Some(_) if !crowded => break,
+                Some(_) if !self.is_crowded() => break,
                 Some(free) if free >= table.max(8 * size_of::<E>()) => {
                     self.rehash(room.now, |live| live + live / 4 + 1);
                     break;
@@ -179,7 +200,7 @@ impl<E: Entry> Shard<E> {
             return Some(end);
         }
         E::sweep_shared(&mut self.shared, now);
-        E::compact(&mut self.shared, self.entries.iter_mut());
+        E::compact(&mut self.shared, self.entries.iter_mut(), false);
         if self.entries.len() < self.buckets().div_ceil(8) {
             self.rehash(now, |live| 2 * live);
             self.by_rule.shrink_to_fit();
@@ -211,10 +232,11 @@ impl<E: Entry> Shard<E> {
                 && (rule != room.rule || room.is_urgent)
                 && (entry.heap_bytes(&self.shared) == 0 || sacrifice == Some(Sacrifice::Evict(u64::MAX)));
             left -= usize::from(!is_poor && (sacrifice.is_some() || !displaces_own));
-            best = best
-                .into_iter()
-                .chain(sacrifice.map(|sacrifice| ((Reverse(held), is_poor), sacrifice, index)))
-                .min();
+            if let Some(candidate) = sacrifice.map(|sacrifice| ((Reverse(held), is_poor), sacrifice, index))
+                && best.as_ref().is_none_or(|best| candidate < *best)
+            {
+                best = Some(candidate);
+            }
             if left == 0 {
                 break;
             }

@@ -13,6 +13,7 @@ use crate::condition::Condition;
 use crate::environment::Environment;
 use crate::fault::quoted;
 use crate::limits::Limits;
+use crate::overrides::Override;
 use crate::policy::Policy;
 use crate::request::Request;
 
@@ -31,9 +32,11 @@ pub struct Evaluator {
 /// A compiled rule.
 pub(super) struct Plan {
     pub(super) when: Option<Condition<Probe>>,
+    name: Name,
     key: KeyPlan,
-    /// For each tier of the rule, its position among the policy's.
-    tiers: Box<[usize]>,
+    limits: Limits,
+    /// For each tier of the rule, its position among the policy's, its name and its limits.
+    tiers: Box<[(usize, Name, Limits)]>,
 }
 
 /// What decides a request.
@@ -75,7 +78,9 @@ impl Evaluator {
             .map(|rule| Plan {
                 when: rule.when.as_ref().map(|when| when.compile(&mut sources)),
                 key: KeyPlan::new(&rule.per, &mut sources),
-                tiers: rule.tiers().map(|(name, _)| declared[&name]).collect(),
+                name: rule.name,
+                limits: rule.terms.limits.clone(),
+                tiers: rule.tiers().map(|(name, limits)| (declared[&name], name, limits.clone())).collect(),
             })
             .collect();
         Self {
@@ -161,6 +166,7 @@ impl Evaluator {
     /// The first `exempt` or `deny` line that holds.
     #[inline(always)]
     pub(super) fn gate(&self, facts: &Facts<'_>) -> Option<(usize, Flow)> {
+        (!self.gates.is_empty()).then_some(())?;
         let mut found = Candidates::new();
         let gate = *self
             .gate_index
@@ -203,17 +209,15 @@ impl Evaluator {
     /// The key and limits of a rule.
     #[inline(always)]
     pub(super) fn apply<'a>(&'a self, position: usize, facts: &Facts<'a>) -> Match<'a> {
-        let (rule, plan) = (&self.policy.rules()[position], &self.plans[position]);
-        let own = facts.request.override_of(rule.name);
-        let tier = match own {
-            Some(own) if own.is_whole() => None,
-            _ => plan
-                .tiers
-                .iter()
-                .position(|tier| facts.is_in_tier(*tier, &self.tiers[*tier]))
-                .map(|tier| &rule.tiers[tier]),
-        };
-        let (written, tier) = (tier.map_or(&rule.terms.limits, |tier| &tier.1), tier.map(|tier| tier.0));
+        let plan = &self.plans[position];
+        let own = facts.request.override_of(plan.name);
+        let (mut written, mut tier) = (&plan.limits, None);
+        for (position, name, limits) in &plan.tiers {
+            if !own.is_some_and(Override::is_whole) && facts.is_in_tier(*position, &self.tiers[*position]) {
+                (written, tier) = (limits, Some(*name));
+                break;
+            }
+        }
         let limits = own.map_or(written, |own| own.over(written));
         let mut missing = None;
         let key = plan.key.key(facts, &mut missing);

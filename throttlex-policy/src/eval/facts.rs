@@ -9,14 +9,15 @@ use super::probe::Probe;
 use crate::Map;
 use crate::condition::{Condition, Operand};
 use crate::environment::{Environment, Function};
+use crate::named::Tag;
 use crate::request::Request;
 use crate::value::{AsValue, Value};
 
 /// A compiled [`Operand`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Source {
-    /// With the name's text, which is slower to get from the name.
-    Attribute(Name, &'static str),
+    /// With the name's tag and text, which are slower to get from the name.
+    Attribute(Name, Tag, &'static str),
     /// A position among the policy's [`Derived`] values.
     Derived(usize),
 }
@@ -51,7 +52,9 @@ impl<'p> Sources<'p> {
 
     pub(super) fn of(&mut self, operand: &'p Operand) -> Source {
         let derived = match operand {
-            Operand::Attribute(name) => return Source::Attribute(*name, name.as_str()),
+            Operand::Attribute(name) => {
+                return Source::Attribute(*name, Tag::of(name.as_str()), name.as_str());
+            }
             _ if self.positions.contains_key(operand) => return Source::Derived(self.positions[operand]),
             Operand::Literal(literal) => Derived::Constant(literal.text().into_owned().into()),
             Operand::Call(name, arguments) => Derived::Call {
@@ -81,7 +84,7 @@ impl<'r> Facts<'r> {
     #[inline(always)]
     pub(super) fn get(&self, source: Source) -> Option<&Value<'r>> {
         match source {
-            Source::Attribute(_, name) => self.request.get(name),
+            Source::Attribute(_, tag, name) => self.request.get_tagged(tag, name),
             Source::Derived(position) => self.derive(position),
         }
     }
@@ -107,7 +110,7 @@ impl<'r> Facts<'r> {
     #[cold]
     pub(super) fn lacking(&self, source: Source) -> Option<Name> {
         match source {
-            Source::Attribute(name, _) => Some(name),
+            Source::Attribute(name, ..) => Some(name),
             Source::Derived(position) => match &self.derived[position] {
                 Derived::Constant(_) => None,
                 Derived::Call { name, arguments, .. } => {

@@ -34,9 +34,10 @@ impl KeyPlan {
             return KeyBytes::UNIT;
         }
         if let [Part::One(source)] = *self.0
-            && let Some(value) = key_value(facts, source)
+            && let Some(value) = facts.get(source)
+            && let Some(key) = value.to_key()
         {
-            return value.to_key_bytes();
+            return key;
         }
         KeyBytes::build(|writer| match &*self.0 {
             [part] => part.write(facts, writer, missing),

@@ -6,7 +6,6 @@ use super::facts::{Facts, Source, Sources};
 use super::glob::Glob;
 use super::members::Members;
 use crate::condition::{Condition, Predicate, Test, TextTest};
-use crate::request::same;
 use crate::scalar::Scalar;
 use crate::value::Value;
 
@@ -39,15 +38,26 @@ impl Condition {
 }
 
 impl Condition<Probe> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn holds_for(&self, facts: &Facts<'_>) -> bool {
-        self.holds(&|probe| probe.holds(facts))
+        match self {
+            Self::Test(probe) => probe.holds(facts),
+            _ => self.holds(&|probe| probe.holds(facts)),
+        }
     }
 }
 
 impl Probe {
+    /// The commonest tests call nothing, and the others are kept apart so that these save no registers.
+    #[inline(always)]
     fn holds(&self, facts: &Facts<'_>) -> bool {
-        facts.get(self.source).is_some_and(|value| self.check.passes(value)) != self.negated
+        let Some(value) = facts.get(self.source) else { return self.negated };
+        let passes = match (&self.check, value.as_str().map(str::as_bytes)) {
+            (Check::Is(text), Some(value)) => same(value, text.as_bytes()),
+            (Check::StartsWith(start), Some(value)) => starts_with(value, start),
+            (check, _) => check.passes(value),
+        };
+        passes != self.negated
     }
 }
 
@@ -70,7 +80,7 @@ impl Check {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn passes(&self, value: &Value<'_>) -> bool {
         match self {
             Self::Has => true,
@@ -80,12 +90,26 @@ impl Check {
                 (value.scalar().and_then(|value| value.compare(number)))
                     .is_some_and(|order| order == *side || *or_equal && order.is_eq())
             }
-            Self::StartsWith(start) => value.with_text(|text| {
-                text.as_bytes().get(..start.len()).is_some_and(|head| same(head, start.as_bytes()))
-            }),
+            Self::StartsWith(start) => value.with_text(|text| starts_with(text.as_bytes(), start)),
             Self::EndsWith(end) => value.with_text(|text| text.ends_with(&**end)),
             Self::Contains(part) => value.with_text(|text| text.contains(&**part)),
             Self::Matches(glob) => value.with_text(|text| glob.matches(text)),
         }
+    }
+}
+
+#[inline(always)]
+fn starts_with(text: &[u8], start: &str) -> bool {
+    text.get(..start.len()).is_some_and(|head| same(head, start.as_bytes()))
+}
+
+/// The values that are tested for are mostly short, where a call to `memcmp` costs more than its work.
+#[inline(always)]
+fn same(one: &[u8], other: &[u8]) -> bool {
+    match one.len() {
+        len if len != other.len() => false,
+        2..4 => one.first_chunk::<2>() == other.first_chunk() && one.last() == other.last(),
+        4..=8 => one.first_chunk::<4>() == other.first_chunk() && one.last_chunk::<4>() == other.last_chunk(),
+        _ => one == other,
     }
 }
