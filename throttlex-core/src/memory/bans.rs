@@ -1,7 +1,7 @@
 //! Following a key's bans and blocks.
 
-use super::check::Pass;
 use super::entry::{BANS, Shard};
+use super::pass::Pass;
 use super::unpacked::{Body, Kind, Unpacked};
 use crate::time::Micros;
 

@@ -1,10 +1,10 @@
 //! Judging and charging one limit of one key, as far as its entry can take that as it lies.
 
-use super::entry::{Address, Entry, Shard, Shared};
+use super::entry::{Entry, Shard, Shared};
 use super::packed::{Held, OPEN, sole_receipt};
-use super::store::MemoryStore;
+use super::pass::{Pass, Step};
 use super::unpacked::{Body, Unpacked};
-use crate::algorithm::calendar::{span_end, window_end};
+use crate::algorithm::calendar::span_end;
 use crate::algorithm::{Divide, Fit, Level, Meter, Standing, Usage, Width, WindowNow};
 use crate::divisor::Divisor;
 use crate::limit::Algorithm;
@@ -14,127 +14,207 @@ use crate::request::{Charge, Mode, Outcome, Receipt};
 use crate::tally::Tally;
 use crate::time::Micros;
 
-/// What is done with a limit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
-    /// Says only whether the cost fits.
-    Judge,
-    /// Says that, and what is left.
-    Report,
-    TakeIfFits,
-    /// It has been judged to fit. Were it judged again, a key that has been evicted since might not.
-    Take,
-}
-
-/// How a limit is taken through a step, worked out when it is compiled.
+/// What a check needs of a limit, worked out when that is compiled.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Checker {
-    check: fn(&mut Pass<'_>, &mut Shard, &CompiledCharge),
+    /// Each algorithm has a small function of its own. That is quicker than one for all, even one that is inlined.
+    check: CheckKey,
     count: Divisor,
     period: Divisor,
 }
 
-/// Does so for one algorithm, on an entry as it lies. `None` if that is not enough, and the entry is unchanged.
-pub(super) type CheckEntry = fn(&mut Pass<'_>, &mut Entry, &mut Shared, &CompiledCharge) -> Option<()>;
+/// Takes a limit through the pass's step, and leaves the outcome in the pass.
+type CheckKey = fn(&mut Pass<'_>, &mut Shard, &CompiledCharge);
 
-/// A request on its way through its limits.
-pub(super) struct Pass<'a> {
-    pub(super) store: &'a MemoryStore,
-    pub(super) mode: &'a Mode,
-    /// Whether the mode keeps what it has changed, and whether it gives receipts.
-    pub(super) stores: bool,
-    pub(super) holds: bool,
-    pub(super) own_cost: u64,
-    /// Read before the lock, so that the clock takes its time while the key is fetched. That serves for state that
-    /// nobody has changed since. For any other the clock is read again, as an old reading would look like a step back,
-    /// or bring back a window that has ended.
-    pub(super) now: Micros,
-    /// The key that it is at, what it does there, and what has come of that.
-    pub(super) address: Address,
-    pub(super) step: Step,
-    pub(super) outcome: Outcome,
-    /// Whether an answer may count more than the key has used.
-    pub(super) approximate: bool,
-    pub(super) evicted: u64,
-}
+/// Does so on an entry as it lies. `None` if that is not enough, and the entry is unchanged.
+pub(super) type CheckEntry = fn(&mut Pass<'_>, Found<'_>, &CompiledCharge) -> Option<()>;
+
+/// An entry, and what it has in common with the others of its shard.
+pub(super) type Found<'s> = (&'s mut Entry, &'s mut Shared);
 
 impl Checker {
     pub(crate) fn new(Charge { quota, up_to, .. }: &Charge) -> Self {
-        let fits_word = quota.capacity().checked_mul(quota.period()).is_some_and(|full| full < OPEN);
         macro_rules! by {
             ($check_entry:expr) => {
-                |pass, shard, charge| pass.check_with(shard, charge, $check_entry)
+                |pass, shard, charge| check_key(pass, shard, charge, $check_entry)
             };
         }
-        let check: fn(&mut Pass<'_>, &mut Shard, &CompiledCharge) = match quota.algorithm() {
+        let fits_word = quota.capacity().checked_mul(quota.period()).is_some_and(|full| full < OPEN);
+        let check: CheckKey = match quota.algorithm() {
             // The slice of a lease needs a `Tally`, as a plug-in does.
-            _ if *up_to > 0 => by!(|_, _, _, _| None),
-            Algorithm::Custom => by!(|_, _, _, _| None),
+            _ if *up_to > 0 => by!(|_, _, _| None),
+            Algorithm::Custom => by!(|_, _, _| None),
             Algorithm::Bucket if fits_word => by!(narrow_bucket),
             Algorithm::Bucket | Algorithm::Leaky => by!(any_bucket),
-            Algorithm::Fixed if quota.has_calendar() => by!(calendar_window),
-            Algorithm::Fixed if quota.period() == MONTH => by!(month_window),
+            Algorithm::Fixed if quota.has_calendar() || quota.period() == MONTH => by!(calendar_window),
             Algorithm::Fixed => by!(span_window),
             Algorithm::Sliding => by!(sliding),
             Algorithm::Concurrent => by!(slots),
         };
         Self { check, count: Divisor::new(quota.count()), period: Divisor::new(quota.period()) }
     }
+
+    #[inline(always)]
+    pub(super) fn check(&self, pass: &mut Pass<'_>, shard: &mut Shard, charge: &CompiledCharge) {
+        (self.check)(pass, shard, charge);
+    }
 }
 
-impl<'a> Pass<'a> {
+#[inline(always)]
+fn check_key(pass: &mut Pass<'_>, shard: &mut Shard, charge: &CompiledCharge, check_entry: CheckEntry) {
+    if let Some(found) = pass.address.find_exact(shard, charge.fingerprint())
+        && check_entry(pass, found, charge).is_some()
+    {
+        return;
+    }
+    pass.check_in_full(shard, charge, check_entry);
+}
+
+/// A token bucket whose capacity times its period fits a word.
+#[inline(always)]
+fn narrow_bucket(pass: &mut Pass<'_>, (entry, _): Found<'_>, charge: &CompiledCharge) -> Option<()> {
+    let (Checker { count, period, .. }, used) = (charge.checker(), drained(entry, charge, pass.now)?);
+    pass.fill(entry, charge, Level::new(&charge.quota, false, used, [count, period]))
+}
+
+#[inline(always)]
+fn any_bucket(pass: &mut Pass<'_>, (entry, _): Found<'_>, charge: &CompiledCharge) -> Option<()> {
+    pass.fill(entry, charge, Level::wide(&charge.quota, drained(entry, charge, pass.now)?.into()))
+}
+
+/// What is left at `now` of a packed bucket's level.
+#[inline(always)]
+fn drained(entry: &Entry, charge: &Charge, now: Micros) -> Option<u64> {
+    let (at, level) = entry.packed_by(now)?;
+    Some(level.saturating_sub((now - at).saturating_mul(charge.quota.count())))
+}
+
+/// A fixed window whose periods all have one length.
+#[inline(always)]
+fn span_window(pass: &mut Pass<'_>, (entry, _): Found<'_>, charge: &CompiledCharge) -> Option<()> {
+    let (period, (at, used)) = (charge.quota.period(), entry.packed_by(pass.now)?);
+    let end = span_end(period, pass.now, |time| charge.checker().period.divide(time).1);
+    pass.count(entry, charge, if end <= at + period { used } else { 0 }, end, true)
+}
+
+#[inline(always)]
+fn calendar_window(pass: &mut Pass<'_>, (entry, shared): Found<'_>, charge: &CompiledCharge) -> Option<()> {
+    let (at, used) = entry.packed_by(pass.now)?;
+    match shared.label(entry).quota.window_end(at) {
+        end if pass.now < end => pass.count(entry, charge, used, end, true),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+fn sliding(pass: &mut Pass<'_>, (entry, shared): Found<'_>, charge: &CompiledCharge) -> Option<()> {
+    let (period, now) = (charge.quota.period(), pass.now);
+    let Some(full) = entry.denies_during() else {
+        // A log with one admission counts as a window that began then.
+        let (at, word) = entry.packed_by(now)?;
+        let (used, start) = if now < at + period { (word, at) } else { (0, now) };
+        return pass.count(entry, charge, used, start + period, start == now);
+    };
+    // A log that is full denies a cost of 1 until its oldest entry expires, whatever its other entries are.
+    if full.contains(&now) && pass.cost(charge) == 1 {
+        let standing = Standing { remaining: 0, reset_after: full.start + period - now };
+        return pass.report(Fit::After(full.end - now), standing);
+    }
+    log(pass, (entry, shared), charge)
+}
+
+/// For a log that is exact, and needs no receipt and no allocation.
+#[inline(never)]
+fn log(pass: &mut Pass<'_>, (entry, shared): Found<'_>, charge: &CompiledCharge) -> Option<()> {
+    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
+    let Unpacked { body, approximate_until, .. } = shared.unpacked_mut(entry);
+    let Body::Tally(Tally { usage: Usage::Log(log), .. }) = body else { return None };
+    (log.at <= now && *approximate_until <= now).then_some(())?;
+    let fit = log.judge(quota, now, cost);
+    if !pass.takes(cost, fit) {
+        return pass.report(fit, log.standing(quota, now));
+    }
+    (pass.stores && !pass.holds && !log.may_allocate()).then_some(())?;
+    log.add(quota, now, cost);
+    entry.summarize(now, log.full_for(quota));
+    pass.admit(cost, log.standing(quota, now))
+}
+
+#[inline(always)]
+fn slots(pass: &mut Pass<'_>, (entry, _): Found<'_>, charge: &CompiledCharge) -> Option<()> {
+    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
+    let mut held = Held::unpack(entry.packed_by(now)?.1);
+    let fit = held.counter.judge(quota, now, cost);
+    // Only a permit takes slots.
+    if !pass.takes(cost, fit) || !pass.holds {
+        return pass.report(fit, held.counter.standing(quota, now));
+    }
+    held.counter.add(quota, now, cost);
+    pass.repack(entry, held.pack()?, held.epoch)?;
+    pass.admit(cost, held.counter.standing(quota, now))
+}
+
+impl Pass<'_> {
+    /// Takes a packed bucket that stands at `level` through this step.
     #[inline(always)]
-    pub(super) fn new(
-        store: &'a MemoryStore,
-        mode: &'a Mode,
-        own_cost: u64,
-        address: Address,
-        now: Micros,
-    ) -> Self {
-        Self {
-            now,
-            store,
-            mode,
-            stores: !matches!(mode, Mode::Peek),
-            holds: matches!(mode, Mode::Hold { .. }),
-            own_cost,
-            address,
-            step: Step::Judge,
-            outcome: Outcome::default(),
-            approximate: false,
-            evicted: 0,
+    fn fill<W: Width, D: Divide<W>>(
+        &mut self,
+        entry: &mut Entry,
+        charge: &CompiledCharge,
+        mut level: Level<W, D>,
+    ) -> Option<()> {
+        let cost = self.cost(charge);
+        let fit = level.judge(cost);
+        if !self.takes(cost, fit) {
+            return self.report(fit, level.standing());
         }
+        level.add(cost);
+        let word = level.used.try_into().ok().filter(|word| *word < OPEN)?;
+        self.repack(entry, word, sole_receipt(self.now).epoch)?;
+        self.admit(cost, level.standing())
     }
 
+    /// The same for a window that has `used` this much and lasts until `end`. It takes no cost unless it `is_open`.
     #[inline(always)]
-    pub(super) fn check(&mut self, shard: &mut Shard, charge: &CompiledCharge, step: Step) -> &mut Outcome {
-        self.step = step;
-        (charge.checker().check)(self, shard, charge);
-        &mut self.outcome
-    }
-
-    #[inline(always)]
-    fn check_with(&mut self, shard: &mut Shard, charge: &CompiledCharge, check_entry: CheckEntry) {
-        if let Some((entry, shared)) = self.address.find_exact(shard, charge.fingerprint())
-            && check_entry(self, entry, shared, charge).is_some()
-        {
-            return;
+    fn count(
+        &mut self,
+        entry: &mut Entry,
+        charge: &CompiledCharge,
+        used: u64,
+        end: Micros,
+        is_open: bool,
+    ) -> Option<()> {
+        let mut window = WindowNow { used, count: charge.quota.count(), left: end - self.now };
+        let cost = self.cost(charge);
+        let fit = window.judge(cost);
+        if !self.takes(cost, fit) {
+            return self.report(fit, window.standing());
         }
-        self.check_in_full(shard, charge, check_entry);
+        window.used += is_open.then_some(cost)?;
+        self.repack(entry, window.used, sole_receipt(self.now).epoch)?;
+        self.admit(cost, window.standing())
     }
 
+    /// Gives a packed entry its new `word`, unless this is a peek. If the mode gives a receipt, that gets the `epoch`.
     #[inline(always)]
-    pub(super) fn cost(&self, charge: &CompiledCharge) -> u64 {
-        charge.cost_with(self.own_cost)
+    fn repack(&mut self, entry: &mut Entry, word: u64, epoch: u64) -> Option<()> {
+        if self.holds {
+            // A packed entry has no room for a ticket.
+            matches!(*self.mode, Mode::COUNT).then_some(())?;
+            self.outcome.receipt = Receipt { epoch, at: self.now };
+            return entry.repack(self.now, word | epoch & OPEN);
+        }
+        if self.stores { entry.repack(self.now, word) } else { Some(()) }
     }
 
-    /// Whether this step takes a `cost` that fits so.
+    /// Answers a step that has taken `cost`.
     #[inline(always)]
-    pub(super) fn takes(&self, cost: u64, fit: Fit) -> bool {
-        fit == Fit::Now && matches!(self.step, Step::TakeIfFits | Step::Take) && cost > 0
+    fn admit(&mut self, cost: u64, standing: Standing) -> Option<()> {
+        (self.outcome.fit, self.outcome.taken, self.outcome.standing) = (Fit::Now, cost, standing);
+        Some(())
     }
 
-    /// Answers a step that takes nothing.
+    /// Answers a step that takes nothing. `None` if the cost has to be taken although it no longer fits.
     #[inline(always)]
     fn report(&mut self, fit: Fit, standing: Standing) -> Option<()> {
         match self.step {
@@ -144,188 +224,4 @@ impl<'a> Pass<'a> {
         }
         Some(())
     }
-
-    /// Answers a step that has taken `cost`, and stores the new `word` of a packed entry. A receipt gets the `epoch`.
-    #[inline(always)]
-    fn admit(
-        &mut self,
-        entry: &mut Entry,
-        (word, epoch): (u64, u64),
-        cost: u64,
-        standing: Standing,
-    ) -> Option<()> {
-        if self.holds {
-            // A packed entry has no room for a ticket.
-            matches!(*self.mode, Mode::COUNT).then_some(())?;
-            entry.repack(self.now, word | epoch & OPEN)?;
-            self.outcome.receipt = Receipt { epoch, at: self.now };
-        } else if self.stores {
-            entry.repack(self.now, word)?;
-        }
-        (self.outcome.fit, self.outcome.taken, self.outcome.standing) = (Fit::Now, cost, standing);
-        Some(())
-    }
-
-    /// Takes a window through this step. It cannot take a cost unless it `is_open`.
-    #[inline(always)]
-    fn count_in(&mut self, entry: &mut Entry, mut window: WindowNow, cost: u64, is_open: bool) -> Option<()> {
-        let fit = window.judge(cost);
-        if !self.takes(cost, fit) {
-            return self.report(fit, window.standing());
-        }
-        is_open.then_some(())?;
-        window.used += cost;
-        self.admit(entry, (window.used, sole_receipt(self.now).epoch), cost, window.standing())
-    }
-}
-
-/// A token bucket whose capacity times its period fits a word.
-#[inline(always)]
-fn narrow_bucket(
-    pass: &mut Pass<'_>,
-    entry: &mut Entry,
-    _: &mut Shared,
-    charge: &CompiledCharge,
-) -> Option<()> {
-    let Checker { count, period, .. } = charge.checker();
-    bucket(pass, entry, charge, |used| Level::new(&charge.quota, false, used, [count, period]))
-}
-
-#[inline(always)]
-fn any_bucket(pass: &mut Pass<'_>, entry: &mut Entry, _: &mut Shared, charge: &CompiledCharge) -> Option<()> {
-    bucket(pass, entry, charge, |used| Level::wide(&charge.quota, used.into()))
-}
-
-#[inline(always)]
-fn bucket<W: Width, D: Divide<W>>(
-    pass: &mut Pass<'_>,
-    entry: &mut Entry,
-    charge: &CompiledCharge,
-    level: impl FnOnce(u64) -> Level<W, D>,
-) -> Option<()> {
-    let ((at, word), cost) = (entry.packed_by(pass.now)?, pass.cost(charge));
-    let mut level = level(word.saturating_sub((pass.now - at).saturating_mul(charge.quota.count())));
-    let fit = level.judge(cost);
-    if !pass.takes(cost, fit) {
-        return pass.report(fit, level.standing());
-    }
-    level.add(cost);
-    let word = level.used.try_into().ok().filter(|word| *word < OPEN)?;
-    pass.admit(entry, (word, sole_receipt(pass.now).epoch), cost, level.standing())
-}
-
-#[inline(always)]
-fn span_window(
-    pass: &mut Pass<'_>,
-    entry: &mut Entry,
-    _: &mut Shared,
-    charge: &CompiledCharge,
-) -> Option<()> {
-    let (period, now) = (charge.quota.period(), pass.now);
-    let end = span_end(period, now, |time| charge.checker().period.divide(time).1);
-    let (at, word) = entry.packed_by(now)?;
-    let used = if end <= at + period { word } else { 0 };
-    pass.count_in(
-        entry,
-        WindowNow { used, count: charge.quota.count(), left: end - now },
-        pass.cost(charge),
-        true,
-    )
-}
-
-#[inline(always)]
-fn month_window(
-    pass: &mut Pass<'_>,
-    entry: &mut Entry,
-    _: &mut Shared,
-    charge: &CompiledCharge,
-) -> Option<()> {
-    let ((at, word), now) = (entry.packed_by(pass.now)?, pass.now);
-    let (used, end) = match window_end(MONTH, at) {
-        end if now < end => (word, end),
-        _ => (0, window_end(MONTH, now)),
-    };
-    pass.count_in(
-        entry,
-        WindowNow { used, count: charge.quota.count(), left: end - now },
-        pass.cost(charge),
-        true,
-    )
-}
-
-/// Its label has the end of its window, so it needs another label after that.
-#[inline(always)]
-fn calendar_window(
-    pass: &mut Pass<'_>,
-    entry: &mut Entry,
-    shared: &mut Shared,
-    charge: &CompiledCharge,
-) -> Option<()> {
-    let (_, used) = entry.packed_by(pass.now)?;
-    let end = shared.label(entry).quota.stored_end().filter(|end| pass.now < *end)?;
-    pass.count_in(
-        entry,
-        WindowNow { used, count: charge.quota.count(), left: end - pass.now },
-        pass.cost(charge),
-        true,
-    )
-}
-
-#[inline(always)]
-fn sliding(
-    pass: &mut Pass<'_>,
-    entry: &mut Entry,
-    shared: &mut Shared,
-    charge: &CompiledCharge,
-) -> Option<()> {
-    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
-    let Some(full) = entry.denies_during() else {
-        // A log with one admission counts as a window that began then.
-        let (at, word) = entry.packed_by(now)?;
-        let (used, start) = if now < at + quota.period() { (word, at) } else { (0, now) };
-        let window = WindowNow { used, count: quota.count(), left: start + quota.period() - now };
-        return pass.count_in(entry, window, cost, start == now);
-    };
-    // A log that is full denies a cost of 1 until its oldest entry expires, whatever its other entries are.
-    if full.contains(&now) && cost == 1 {
-        return pass.report(
-            Fit::After(full.end - now),
-            Standing { remaining: 0, reset_after: full.start + quota.period() - now },
-        );
-    }
-    log(pass, entry, shared, charge)
-}
-
-/// For a log that is exact, and needs no receipt and no allocation.
-#[inline(never)]
-fn log(pass: &mut Pass<'_>, entry: &mut Entry, shared: &mut Shared, charge: &CompiledCharge) -> Option<()> {
-    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
-    let Unpacked { body: Body::Tally(Tally { usage: Usage::Log(log), .. }), approximate_until, .. } =
-        shared.unpacked_mut(entry)
-    else {
-        return None;
-    };
-    (log.at <= now && *approximate_until <= now).then_some(())?;
-    let fit = log.judge(quota, now, cost);
-    if !pass.takes(cost, fit) {
-        return pass.report(fit, log.standing(quota, now));
-    }
-    (pass.stores && !pass.holds && !log.may_allocate()).then_some(())?;
-    log.add(quota, now, cost);
-    entry.summarize(now, log.full_for(quota));
-    (pass.outcome.fit, pass.outcome.taken, pass.outcome.standing) = (fit, cost, log.standing(quota, now));
-    Some(())
-}
-
-#[inline(always)]
-fn slots(pass: &mut Pass<'_>, entry: &mut Entry, _: &mut Shared, charge: &CompiledCharge) -> Option<()> {
-    let (quota, now, cost) = (&charge.quota, pass.now, pass.cost(charge));
-    let mut held = Held::unpack(entry.packed_by(now)?.1);
-    let fit = held.counter.judge(quota, now, cost);
-    // Only a permit takes slots.
-    if !pass.takes(cost, fit) || !pass.holds {
-        return pass.report(fit, held.counter.standing(quota, now));
-    }
-    held.counter.add(quota, now, cost);
-    pass.admit(entry, (held.pack()?, held.epoch), cost, held.counter.standing(quota, now))
 }

@@ -2,9 +2,10 @@
 //!
 //! State that would change its form, its limit or its clock is lifted out of the shard, and put back afterwards.
 
-use super::check::{CheckEntry, Pass, Step};
-use super::entry::{self, Entry, Shard, Shared};
+use super::check::{CheckEntry, Found};
+use super::entry::{self, Shard};
 use super::packed::sole_receipt;
+use super::pass::{Pass, Step};
 use super::unpacked::{Body, Kind, Unpacked};
 use crate::algorithm::Fit;
 use crate::limit::Algorithm;
@@ -25,8 +26,8 @@ impl Pass<'_> {
         check_entry: CheckEntry,
     ) {
         let found = self.address.find_exact(shard, charge.fingerprint());
-        if let Some((entry, shared)) = found.filter(|_| self.stores)
-            && let Some(grown) = self.check_in_place(entry, shared, charge)
+        if let Some(found) = found.filter(|_| self.stores)
+            && let Some(grown) = self.check_in_place(found, charge)
         {
             if grown != 0 {
                 self.make_room_for_growth(shard, charge, grown);
@@ -43,12 +44,7 @@ impl Pass<'_> {
 
     /// Gives the bytes by which the state has grown. `None` if it has to be lifted, and is unchanged.
     #[inline(always)]
-    fn check_in_place(
-        &mut self,
-        entry: &mut Entry,
-        shared: &mut Shared,
-        charge: &CompiledCharge,
-    ) -> Option<isize> {
+    fn check_in_place(&mut self, (entry, shared): Found<'_>, charge: &CompiledCharge) -> Option<isize> {
         let (now, before) = (self.now, entry.heap_bytes(shared));
         if charge.quota.algorithm() == Algorithm::Sliding && entry.packed_by(now).is_some() {
             // It is about to get a second admission.
@@ -106,15 +102,16 @@ impl Pass<'_> {
         check_entry: CheckEntry,
     ) -> Option<()> {
         if found {
-            let (entry, shared) = self.address.find_exact(shard, charge.fingerprint())?;
-            return check_entry(self, entry, shared, charge);
+            let found = self.address.find_exact(shard, charge.fingerprint())?;
+            return check_entry(self, found, charge);
         }
         (shard.shared.sketches.is_empty() && !charge.quota.has_calendar()).then_some(())?;
         let is_slots = charge.quota.algorithm() == Algorithm::Concurrent;
         let mut entry =
             self.address.unused(charge, self.now, if is_slots { shard.shared.next_epoch() } else { 0 })?;
         self.outcome.taken = 0;
-        check_entry(self, &mut entry, &mut shard.shared, charge)?;
+        check_entry(self, (&mut entry, &mut shard.shared), charge)?;
+        // Slots need their room before the request is admitted.
         if self.outcome.taken > 0 && self.stores || is_slots && self.holds {
             self.address.insert_packed(shard, &self.store.room(&self.address, self.now), entry, charge)?;
         }

@@ -5,8 +5,8 @@ use std::mem::{replace, take};
 
 use smallvec::SmallVec;
 
-use super::check::{Pass, Step};
 use super::entry::{Address, Shard};
+use super::pass::{Pass, Step};
 use super::store::MemoryStore;
 use crate::algorithm::Fit;
 use crate::limit_check::CompiledCharge;

@@ -11,6 +11,7 @@ mod decide;
 mod entry;
 mod labels;
 mod packed;
+mod pass;
 mod sketch;
 mod store;
 mod unpacked;
