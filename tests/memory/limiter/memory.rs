@@ -76,6 +76,30 @@ fn spent_keys_are_reclaimed_once_traffic_moves_on() {
 }
 
 #[test]
+fn logs_that_outlive_most_others_keep_their_admissions_and_not_the_memory() {
+    let (store, clock) = (MemoryStore::with_budget(16 * BUDGET), ManualClock::new());
+    let (brief, lasting) =
+        (on(&store, &clock, "50/s").build().unwrap(), on(&store, &clock, "50/hour").build().unwrap());
+    let admissions = |key: u64| 2 + key % 40;
+    for round in 0..42 {
+        clock.advance(SECOND / 1_000);
+        (0..300)
+            .filter(|key| round < admissions(*key))
+            .for_each(|key| assert!(lasting.check(key).blocking().is_ok()));
+        (0..if round < 2 { 15_000 } else { 0 }).for_each(|key| assert!(brief.check(key).blocking().is_ok()));
+    }
+    let full = store.stats().bytes;
+    for _ in 0..500 {
+        clock.advance(SECOND / 5);
+        drop(brief.check("the only one").blocking());
+    }
+    assert!(store.stats().bytes < full / 4, "{store:?}, and {full} bytes before");
+    for key in 0..300 {
+        assert_eq!(lasting.check(key).blocking().unwrap().remaining(), 49 - admissions(key), "{key}");
+    }
+}
+
+#[test]
 fn a_store_for_replays_forgets_spent_keys_before_it_grows() {
     let (store, clock) = (MemoryStore::for_replay(), ManualClock::new());
     let limiter = on(&store, &clock, "1/s").build().unwrap();

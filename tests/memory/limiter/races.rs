@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
-use throttlex::{Key, Limiter, PolicyLimiter, Request};
+use throttlex::{Clock, Key, Limiter, PolicyLimiter, Request};
 
 const THREADS: u64 = 4;
 
@@ -68,4 +68,37 @@ fn permits_never_pass_a_concurrency_limit() {
     });
     assert!(admitted >= 2);
     assert_eq!(limiter.check(()).blocking().unwrap().remaining(), 2);
+}
+
+/// A second passes between any two readings.
+#[derive(Default)]
+struct Hurried(AtomicU64);
+
+impl Clock for Hurried {
+    fn now(&self) -> u64 {
+        1_700_000_000_000_000 + self.0.fetch_add(1_000_000, SeqCst)
+    }
+
+    fn sleep_until(&self, _: u64) -> futures::future::BoxFuture<'static, ()> {
+        Box::pin(std::future::pending())
+    }
+}
+
+#[test]
+fn a_list_is_charged_exactly_when_it_is_admitted_however_the_clock_moves_meanwhile() {
+    for algorithm in ["fixed", "sliding", "bucket"] {
+        let mut answers = Vec::new();
+        for seconds in 1..12 {
+            let second = format!("1/{seconds}s {algorithm}");
+            let limiter = Limiter::builder(&second).clock(Hurried::default()).build().unwrap();
+            limiter.check("key").blocking().unwrap();
+            // The key has no entry for the first limit, so the clock is read again after the second has been judged.
+            limiter.set_limits(format!("100/366d sliding, {second}")).unwrap();
+            let admitted = limiter.check("key").blocking().is_ok();
+            let used = smol::block_on(limiter.usage("key")).unwrap().limits()[0].used();
+            assert_eq!(used, u64::from(admitted), "{second}");
+            answers.push(admitted);
+        }
+        assert!(answers.contains(&true) && answers.contains(&false), "{algorithm}");
+    }
 }

@@ -97,10 +97,12 @@ fn span_window(pass: &mut Pass<'_>, (entry, _): Found<'_>, charge: &CompiledChar
     pass.count(entry, charge, if end <= at + period { used } else { 0 }, end, true)
 }
 
+/// A month, or a window with a calendar, whose end is in its label. The next window starts when it is lifted.
 #[inline(always)]
 fn calendar_window(pass: &mut Pass<'_>, (entry, shared): Found<'_>, charge: &CompiledCharge) -> Option<()> {
     let (at, used) = entry.packed_by(pass.now)?;
-    match shared.label(entry).quota.window_end(at) {
+    let quota = if charge.quota.has_calendar() { &shared.label(entry).quota } else { &charge.quota };
+    match quota.window_end(at) {
         end if pass.now < end => pass.count(entry, charge, used, end, true),
         _ => None,
     }

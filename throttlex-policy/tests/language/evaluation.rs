@@ -198,6 +198,26 @@ fn a_request_holds_any_number_of_attributes() {
 }
 
 #[test]
+fn names_that_start_alike_are_different_attributes() {
+    let names = ["", "\0", "a", "a\0", "\0a", "header.", "header.a", "header.b", "header.ab", "header.ba"];
+    let mut set = Request::new();
+    let mut with = Request::new();
+    for round in [0, 100] {
+        for (name, value) in names.into_iter().zip(round..) {
+            set.set(name, value);
+            with = with.with(name, value);
+        }
+    }
+    for request in [set, with] {
+        assert_eq!(
+            names.map(|name| request.named_cost(name).unwrap()),
+            [100, 101, 102, 103, 104, 105, 106, 107, 108, 109]
+        );
+        assert!(request.get("header.c").is_none());
+    }
+}
+
+#[test]
 fn an_explanation_gives_the_reasons() {
     let evaluator = compile(
         r#"tier pro when plan == "pro"
