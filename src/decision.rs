@@ -46,7 +46,7 @@ pub(crate) enum Verb {
 macro_rules! standing {
     ($answer:ty) => {
         impl $answer {
-            /// The largest cost that would pass right after this decision: the least over all limits.
+            /// The least that any limit has left right after this decision, in that limit's own unit.
             /// `u64::MAX` if nothing limits the request.
             #[inline]
             pub fn remaining(&self) -> u64 {

@@ -185,3 +185,36 @@ fn four_breaker_rules_share_one_budget() {
     });
     assert!((BUDGET as u64 / 4..=BUDGET as u64).contains(&heap.bytes_max), "{heap:?}");
 }
+
+#[test]
+fn a_floods_table_gives_way_to_another_rules_logs_at_any_budget() {
+    for kib in (72..200).step_by(4) {
+        let (store, clock) = (MemoryStore::with_budget(kib << 10), ManualClock::new());
+        let login = Limiter::builder("5/15min").name("login").store(store.clone()).clock(clock.clone());
+        let (login, flooded) = (login.build().unwrap(), on(&store, &clock, "20/hour fixed"));
+        flood(&flooded, 0..900);
+        for left in [4, 3, 2] {
+            clock.advance(SECOND);
+            for user in 0..20 {
+                let allowed = login.check(user).blocking().unwrap();
+                assert_eq!((allowed.remaining(), allowed.degraded()), (left, false), "{kib} KiB");
+            }
+        }
+        assert!((0..900).all(|key| flooded.peek(key).cost(20).blocking().is_err()), "{kib} KiB");
+    }
+}
+
+#[test]
+fn a_flood_whose_keys_expire_as_it_goes_leaves_another_rules_logs_exact() {
+    let (store, clock) = (MemoryStore::with_budget(1 << 20), ManualClock::new());
+    let login = Limiter::builder("5/min").name("login").store(store.clone()).clock(clock.clone());
+    let (login, flooded) = (login.build().unwrap(), on(&store, &clock, "5/min bucket"));
+    for key in 0..200_000_u64 {
+        clock.advance(Duration::from_micros(640));
+        drop(flooded.check(key).blocking());
+        if key % 40 == 0 {
+            let answer = login.check(key / 40 * 7_919 % 150 + key / 50_000 * 150).blocking();
+            assert!(!answer.map_or_else(|denied| denied.degraded(), |allowed| allowed.degraded()), "{key}");
+        }
+    }
+}

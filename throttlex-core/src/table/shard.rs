@@ -175,6 +175,7 @@ impl<E: Entry> Shard<E> {
                 None if len < buckets * 5 / 16 => self.rehash(room.now, |live| live + live / 4 + 1),
                 _ if victim < MOST_VICTIMS && self.sacrifice(room, victim, displaces_own, free.is_none()) => {
                 }
+                None if victim == MOST_VICTIMS && 2 * table > room.limit && self.halve(room, bytes) => break,
                 // What is free is kept for a larger table, if that could ever fit.
                 _ if !displaces_own && 2 * table < room.limit => return false,
                 _ => break,
@@ -209,20 +210,23 @@ impl<E: Entry> Shard<E> {
     }
 
     /// Frees an entry among a few that lie near the new one's place, or some of its bytes. An idle one goes
-    /// first, and otherwise one of the rule that holds most. Where the shard `lacks_bytes`, another rule's entry
+    /// first, if it frees what is lacking, and otherwise one of the rule that holds most. Where the shard `lacks_bytes`, another rule's entry
     /// that has allocated some goes before one that would free only its bucket, unless it is of those that go last.
+    /// Returns whether another `round` may help.
     fn sacrifice(&mut self, room: &Room, round: usize, displaces_own: bool, lacks_bytes: bool) -> bool {
         let (buckets, own) = (self.buckets(), self.held_by(room.rule));
         let start = (room.hash as usize).wrapping_add(round * 8 * E::CANDIDATES);
-        let (mut best, mut left) = (None, E::CANDIDATES);
+        let (mut best, mut left, mut has_met_larger) = (None, E::CANDIDATES, false);
         for index in (0..buckets.min(8 * E::CANDIDATES)).map(|step| start.wrapping_add(step) & (buckets - 1))
         {
-            if self.forget_if_idle(index, room.now) {
+            let heap = self.heap;
+            if self.forget_if_idle(index, room.now) && (!lacks_bytes || self.heap < heap) {
                 return true;
             }
             let Some(entry) = self.entries.get_bucket(index) else { continue };
             let rule = entry.rule(&self.shared);
             let held = self.held_by(rule);
+            has_met_larger |= held > own;
             let sacrifice = match entry.can_shrink(&self.shared) {
                 _ if !(if rule == room.rule { displaces_own } else { held > own }) => None,
                 true => Some(Sacrifice::Shrink(Reverse(entry.heap_bytes(&self.shared)))),
@@ -241,19 +245,46 @@ impl<E: Entry> Shard<E> {
                 break;
             }
         }
+        // Evictions and expiry leave gaps in a table, so a rule that holds more may have no entry just here.
+        if !has_met_larger && round + 1 < MOST_VICTIMS && self.by_rule.iter().any(|(_, held)| *held > own) {
+            return true;
+        }
         match best {
             Some((_, Sacrifice::Shrink(_), index)) => {
                 self.resize(index, |entry, shared| entry.shrink(shared, room.now))
             }
-            Some((_, Sacrifice::Evict(_), index)) => {
-                let entry = self.take(index);
-                let hash = hash(&self.hasher, entry.key(&self.shared));
-                entry.remove(&mut self.shared, Some((room, hash)));
-                self.evicted += 1;
-            }
+            Some((_, Sacrifice::Evict(_), index)) => self.evict(index, room),
             None => return false,
         }
         true
+    }
+
+    /// An entry that has allocated nothing frees bytes only when the table shrinks. So if a rule holds over twice what
+    /// the new entry's would with these `bytes`, this evicts that rule's entries until half the table will do. It says
+    /// whether it does now.
+    #[cold]
+    fn halve(&mut self, room: &Room, bytes: usize) -> bool {
+        let (own, most) = (self.held_by(room.rule) + bytes, self.buckets() * 3 / 8);
+        let largest = self.by_rule.iter().max_by_key(|(_, held)| *held).filter(|(_, held)| *held > 2 * own);
+        let Some(&(largest, _)) = largest else { return false };
+        for index in 0..self.buckets() {
+            if self.entries.len() <= most {
+                self.rehash(room.now, |live| live + 1);
+                return true;
+            }
+            let entry = self.entries.get_bucket(index).filter(|entry| entry.rule(&self.shared) == largest);
+            if entry.and_then(|entry| entry.eviction_priority(&self.shared, room.now)).is_some() {
+                self.evict(index, room);
+            }
+        }
+        false
+    }
+
+    fn evict(&mut self, index: usize, room: &Room) {
+        let entry = self.take(index);
+        let hash = hash(&self.hasher, entry.key(&self.shared));
+        entry.remove(&mut self.shared, Some((room, hash)));
+        self.evicted += 1;
     }
 
     #[inline]
