@@ -119,7 +119,8 @@ impl<'a, T> Named<'a, T, 8> {
         try_places!(0 1 2 3 4 5 6 7);
         let mut overflow = std::mem::take(&mut self.overflow);
         set_in(&mut overflow, item);
-        self.overflow = overflow;
+        // An assignment would drop the old value through a pointer into the map.
+        drop(std::mem::replace(&mut self.overflow, overflow));
     }
 }
 
