@@ -83,7 +83,7 @@ impl Conclusion {
 
     /// Reports a denial that was decided as a waiter's, now that it is final.
     pub(super) fn report_denial(self, context: &Context, verb: Verb) -> Self {
-        if self.decision.reason.is_some() && verb != Verb::Peek {
+        if !self.is_admitted() && verb != Verb::Peek {
             let obstacle = self.obstacle.as_ref();
             context.report(&self.decision, obstacle.map(|it| &it.key), obstacle.and_then(|it| it.tier));
         }

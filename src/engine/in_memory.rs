@@ -17,7 +17,6 @@ struct Writer<'a> {
     /// Which of them is being answered, and whether it has had no answer yet.
     index: usize,
     is_new_rule: bool,
-    own_cost: u64,
     prices: &'a Prices<'a>,
     waits: bool,
     verdict: Verdict<'a>,
@@ -130,16 +129,7 @@ impl<'a> Writer<'a> {
     ) -> Self {
         let verdict = Verdict::new(decision, claims[0].rule.scope.rule(), limits);
         let reservations = (verb == Verb::Acquire).then_some(reservations);
-        Self {
-            claims,
-            index: 0,
-            is_new_rule: true,
-            own_cost: prices.own,
-            prices,
-            waits,
-            verdict,
-            reservations,
-        }
+        Self { claims, index: 0, is_new_rule: true, prices, waits, verdict, reservations }
     }
 
     #[inline(always)]
@@ -152,7 +142,7 @@ impl<'a> Writer<'a> {
 impl Answers for Writer<'_> {
     #[inline(always)]
     fn limit(&mut self, row: &RowId, charge: &CompiledCharge, outcome: &Outcome, is_admitted: bool) {
-        self.verdict.limit(charge, charge.cost_with(self.own_cost), outcome);
+        self.verdict.limit(charge, charge.cost_with(self.prices.own), outcome);
         if let Some(reservations) = self.reservations.as_mut().filter(|_| is_admitted) {
             if std::mem::take(&mut self.is_new_rule) {
                 reservations.open(&self.claims[self.index], *row);

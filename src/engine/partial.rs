@@ -36,7 +36,7 @@ pub(super) fn decide(plan: &Plan<'_>, ask: &Ask<'_, '_>, most: u64) -> BoxFuture
             let conclusion = attempt(cost, true).await;
             cost = match smaller_cost(claims, &conclusion.decision, cost) {
                 Some(smaller) => smaller,
-                None if conclusion.decision.reason.is_none() || waits => return conclusion,
+                None if conclusion.is_admitted() || waits => return conclusion,
                 None if bans && verb != Verb::Peek => 1,
                 None => return conclusion.report_denial(context, verb),
             };

@@ -285,46 +285,38 @@ impl Later {
 impl<'a> Held<'a> {
     /// Notes the true cost, and gives the ledger if any of its limits has that cost.
     fn set_cost(self, which: &Settles<'_>, actual: u64) -> Option<&'a Arc<Ledger>> {
-        if self.reservation.count.load(SeqCst) == GIVEN_BACK && actual > 0 {
+        let Reservation { rule, count, .. } = self.reservation;
+        if count.load(SeqCst) == GIVEN_BACK && actual > 0 {
             return None;
         }
-        self.taken.iter().find(|taken| which.reaches(self.reservation.rule.scope.rule(), taken))?;
+        self.taken.iter().find(|taken| which.reaches(rule.scope.rule(), taken))?;
         Some(self.ledger()).filter(|ledger| ledger.set_cost(which, actual))
     }
 
     fn ledger(self) -> &'a Arc<Ledger> {
-        self.reservation.ledger.get_or_init(|| {
-            Arc::new(Ledger::new(
-                &self.reservation.rule,
-                self.reservation.key,
-                self.reservation.location,
-                self.taken,
-            ))
-        })
+        let Reservation { rule, key, location, ledger, .. } = self.reservation;
+        ledger.get_or_init(|| Arc::new(Ledger::new(rule, *key, *location, self.taken)))
     }
 
     /// The first time only: gives its rates back or, if it `counts`, adds them to the rule's tally.
     #[cold]
     fn count(self, counts: bool) {
-        if self
-            .reservation
-            .count
+        let Reservation { rule, key, location, ledger, count, .. } = self.reservation;
+        if count
             .compare_exchange(UNDECIDED, if counts { COUNTED } else { GIVEN_BACK }, SeqCst, SeqCst)
             .is_err()
         {
             return;
         }
-        let ledger = match (counts, self.reservation.rule.tally()) {
+        let ledger = match (counts, rule.tally()) {
             (false, _) => self.set_cost(&Settles::All, 0).cloned(),
             (true, None) => None,
-            (true, Some(tally)) => Some(Arc::new(match self.reservation.ledger.get() {
-                Some(own) => {
-                    Ledger::owing(tally, self.reservation.key, self.reservation.location, own.costs())
-                }
+            (true, Some(tally)) => Some(Arc::new(match ledger.get() {
+                Some(own) => Ledger::owing(tally, *key, *location, own.costs()),
                 None => Ledger::owing(
                     tally,
-                    self.reservation.key,
-                    self.reservation.location,
+                    *key,
+                    *location,
                     self.taken.iter().map(|taken| (*taken, taken.amount)),
                 ),
             })),
@@ -335,31 +327,28 @@ impl<'a> Held<'a> {
     /// Applies the costs that are still to be settled, frees its slots, and gives no outcome.
     #[inline(always)]
     fn end(self) {
-        let Reservation { rule, key, .. } = self.reservation;
+        let Reservation { rule, key, row, location, ticket, health, ledger, .. } = self.reservation;
         // A request that has no status counts.
         if rule.counting.is_some() {
             self.count(true);
         }
         // The debt goes first, so that whoever gets the slot sees it.
-        self.reservation.ledger.get().into_iter().for_each(Ledger::close);
+        ledger.get().into_iter().for_each(Ledger::close);
         let mut makes_room = false;
-        if let (Some(ticket), Some(remote)) = (self.reservation.ticket, rule.backend.remote())
+        if let (Some(ticket), Some(remote)) = (*ticket, rule.backend.remote())
             && remote.renewals.drop_slots(ticket, rule.scope)
         {
             rule.free(ChargeLocation::Remote, *key, Action::Release(ticket));
         }
-        if self.reservation.location == ChargeLocation::Memory {
+        if *location == ChargeLocation::Memory {
             // A ledger can outlive its permit, and keeps the receipts of the rates.
-            let keeps = |taken: &Taken| {
-                self.reservation.ledger.get().is_some() && Settles::All.reaches(rule.scope.rule(), taken)
-            };
+            let keeps =
+                |taken: &Taken| ledger.get().is_some() && Settles::All.reaches(rule.scope.rule(), taken);
             let ended = self.taken.iter().filter(|taken| taken.amount > 0 && !keeps(taken));
-            makes_room = rule
-                .backend
-                .memory()
-                .release(&self.reservation.row, ended.map(|taken| (&taken.charge, &taken.receipt)));
+            makes_room =
+                rule.backend.memory().release(row, ended.map(|taken| (&taken.charge, &taken.receipt)));
         }
-        if let Some(pass) = self.reservation.health {
+        if let Some(pass) = *health {
             makes_room |= rule.context.health.cancel(&rule.target(key), pass);
         }
         if makes_room {

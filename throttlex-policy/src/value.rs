@@ -86,13 +86,8 @@ impl Value<'_> {
     #[inline(always)]
     pub(crate) fn to_key(&self) -> Option<KeyBytes> {
         match &self.0 {
-            Repr::Text(text) if is_only_text(text) => {
-                if text.is_empty() {
-                    None
-                } else {
-                    Some(text.to_key_bytes())
-                }
-            }
+            Repr::Text(text) if text.is_empty() => None,
+            Repr::Text(text) if is_only_text(text) => Some(text.to_key_bytes()),
             Repr::V4(address) => Some(address.to_key_bytes()),
             _ => Some(self.scalar()?.to_key_bytes()),
         }

@@ -170,7 +170,7 @@ impl<'a, S: Subject<'a>> Waiter<'_, 'a, S> {
             return denial;
         }
         match request.forecast(|row| queues.ahead(row, request.rank).unwrap_or_default()).await {
-            Some(denial) if denial.decision.reason.is_some() => denial,
+            Some(denial) if !denial.is_admitted() => denial,
             _ => request.attempt().await.0,
         }
     }

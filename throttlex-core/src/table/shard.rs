@@ -210,9 +210,9 @@ impl<E: Entry> Shard<E> {
     }
 
     /// Frees an entry among a few that lie near the new one's place, or some of its bytes. An idle one goes
-    /// first, if it frees what is lacking, and otherwise one of the rule that holds most. Where the shard `lacks_bytes`, another rule's entry
-    /// that has allocated some goes before one that would free only its bucket, unless it is of those that go last.
-    /// Returns whether another `round` may help.
+    /// first, if it frees what is lacking, and otherwise one of the rule that holds most. Where the shard
+    /// `lacks_bytes`, another rule's entry that has allocated some goes before one that would free only its bucket,
+    /// unless it is of those that go last. Returns whether another `round` may help.
     fn sacrifice(&mut self, room: &Room, round: usize, displaces_own: bool, lacks_bytes: bool) -> bool {
         let (buckets, own) = (self.buckets(), self.held_by(room.rule));
         let start = (room.hash as usize).wrapping_add(round * 8 * E::CANDIDATES);
